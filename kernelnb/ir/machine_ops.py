@@ -106,21 +106,32 @@ def _on_barrier(op: Op) -> Sequence[Type]:
 
 _OUT_OF_BUFFER: dict = dict(reads=("buffer",), writes=("pointer",), predicate="mask")
 INIT_BARRIERS = declare(
-    "init_barriers barrier", _on_barrier, writes=("barrier",), doc="The whole ring. Attribute: count."
+    "init_barriers barrier", _on_barrier, Trait.ONE_THREAD, writes=("barrier",), doc="The whole ring. Attribute: count."
 )
-INVALIDATE_BARRIERS = declare("invalidate_barriers barrier", _on_barrier, writes=("barrier",), doc="The whole ring.")
+INVALIDATE_BARRIERS = declare(
+    "invalidate_barriers barrier", _on_barrier, Trait.ONE_THREAD, writes=("barrier",), doc="The whole ring."
+)
 EXPECT_BYTES = declare(
-    "expect_bytes barrier mask?", _on_barrier, Trait.OBSERVABLE, reads=("barrier",), predicate="mask"
+    "expect_bytes barrier mask?", _on_barrier, Trait.OBSERVABLE, Trait.ONE_THREAD, reads=("barrier",), predicate="mask"
 )
-ARRIVE = declare("arrive barrier mask? buffers*", _on_barrier, Trait.OBSERVABLE, reads=("barrier",), predicate="mask")
+ARRIVE = declare(
+    "arrive barrier mask? buffers*",
+    _on_barrier,
+    Trait.OBSERVABLE,
+    Trait.ONE_THREAD,
+    reads=("barrier",),
+    predicate="mask",
+)
 # `buffers` are those that an arrival gives up, or that a wait makes safe to use.
 WAIT_BARRIER = declare(
     "wait_barrier barrier parity mask? buffers*", _on_barrier, Trait.OBSERVABLE, reads=("barrier",), predicate="mask"
 )
-BULK_LOAD = declare("bulk_load pointer buffer barrier mask? sender?", _bulk, Trait.ASYNCHRONOUS, **_INTO_BUFFER)
-BULK_STORE = declare("bulk_store pointer buffer mask?", _bulk, Trait.ASYNCHRONOUS, **_OUT_OF_BUFFER)
+BULK_LOAD = declare(
+    "bulk_load pointer buffer barrier mask? sender?", _bulk, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_INTO_BUFFER
+)
+BULK_STORE = declare("bulk_store pointer buffer mask?", _bulk, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_OUT_OF_BUFFER)
 WAIT_BULK_STORES = declare(
-    "wait_bulk_stores buffers*", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE, reads=("buffers",)
+    "wait_bulk_stores buffers*", no_results, Trait.OBSERVABLE, Trait.ONE_THREAD, Trait.SPECULATIVE, reads=("buffers",)
 )
 FENCE_ASYNC = declare("fence_async", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE)
 
