@@ -86,10 +86,10 @@ def run_on_gpu(launch, *args, **kwargs):
     arrays = []
     _replace_arrays((args, kwargs), lambda array: arrays.append(array) or array)
     views, device, mirrors, blocks = [view_of(array) for array in arrays], get_device(), {}, []
-    classes = alias_classes([(view.low, view.high) for view in views])
+    classes = alias_classes([view.span for view in views])
     for number in set(classes):
         members = [view for view, found in zip(views, classes) if found == number]
-        low, high = min(view.low for view in members), max(view.high for view in members)
+        low, high = min(view.span[0] for view in members), max(view.span[1] for view in members)
         memory = kernelnb.DeviceArray((high - low + 256,), np.uint8)
         start = memory.view.address + low % 256
         device.copy(start, low, high - low)

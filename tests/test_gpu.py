@@ -271,6 +271,56 @@ def test_torch_views_alignment_and_overlap(torch, general_launches):
         assert not general_launches
 
 
+@triton.jit
+def chain(x, out, n):
+    i = tl.arange(0, 128)
+    for row in tl.range(n, num_stages=4):
+        tl.store(out + row * 128 + i, tl.load(x + row * 128 + i) + 1)
+
+
+def test_torch_slices_may_be_walked_past(torch, general_launches):
+    for _ in REPEATS:  # first a plan for distinct tensors, which the slices must not follow
+        chain[(1,)](torch.zeros(7, 128, device=DEVICE), torch.zeros(7, 128, device=DEVICE), 7)
+    for _ in REPEATS:
+        data = torch.zeros(8, 128, device=DEVICE)
+        general_launches.clear()
+        chain[(1,)](data[0], data[1].detach(), 7)
+        assert data.tolist() == [[row] * 128 for row in range(8)]
+    assert not general_launches
+
+
+def test_interface_slices_may_be_walked_past():
+    for _ in REPEATS:
+        data = to_device(np.zeros((8, 128), np.float32))
+        x, out = (Interface(data, shape=(128,), data=(data.view.address + 512 * row, False)) for row in range(2))
+        x.base = out.base = data
+        chain[(1,)](x, out, 7)
+        assert data.numpy().tolist() == [[row] * 128 for row in range(8)]
+
+
+@triton.jit
+def far(x, out, stride):
+    i = tl.arange(0, 4)
+    tl.store(out + i, tl.load(x + tl.minimum(i, 3) * stride))
+
+
+def test_torch_offsets_past_a_slice_do_not_wrap(torch):
+    whole, out = torch.empty(2**32 + 2**30 + 1, dtype=torch.int8, device=DEVICE), torch.zeros(4, device=DEVICE)
+    whole[:: 2**30] = torch.arange(6)  # a wrapped offset reads one of the first two
+    for x, stride, expected in [(whole[:: 2**30][2:].clone(), 0, [2] * 4), (whole[2**31 :][:1], 2**30, [2, 3, 4, 5])]:
+        for _ in REPEATS:
+            far[(1,)](x, out, stride)
+            assert out.tolist() == expected
+
+
+def test_tuning_restores_torch_storage_past_a_slice(torch):
+    configs = [triton.Config(dict(BLOCK=block), num_warps=1) for block in (64, 256)]
+    x, total = torch.ones(100, device=DEVICE), torch.ones(100, device=DEVICE)
+    tuner = triton.autotune(configs, ["n"], warmup=1, rep=2)(accumulate)
+    tuner[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](total[:1], x, 100)
+    assert total.tolist() == [2] * 100
+
+
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float64", "int8", "int64"])
 def test_torch_types(torch, name):
     x = torch.arange(50, device=DEVICE).to(getattr(torch, name))

@@ -76,6 +76,36 @@ def test_overlapping_views(run):
 
 
 @triton.jit
+def reread(x, out):
+    i = tl.arange(0, 128)
+    before = tl.load(x + 128 + i)
+    tl.store(out + i, before + 1)
+    tl.store(x + i, tl.load(x + 128 + i))
+
+
+@pytest.mark.parametrize("chip", ["sm_90", "gfx942"])
+def test_walking_past_a_slice(chip):
+    data = np.zeros((2, 128), np.float32)
+    with pytest.raises(ExecutionError, match="whole array that `x` was cut from"):
+        reread[(1,)](data[0], data[1])
+    with triton.simulate(chip):
+        reread[(1,)](data[0], data[1])
+    assert (data == 1).all()
+
+
+@pytest.mark.parametrize("chip", ["sm_90", "gfx942"])
+def test_inputs_cut_from_one_array_still_pipeline(chip):
+    problem = CASES["attention"].small()
+    arguments, config = problem.arguments, problem.configs[0]
+    cut = arguments | dict(zip("qkv", np.stack([arguments[name] for name in "qkv"])))
+    with triton.simulate(chip):
+        apart, together = problem.launch(config, arguments), problem.launch(config, cut)
+    problem.check(cut)
+    assert apart is not together and apart.remarks == together.remarks
+    assert any(remark.topic in ("pipeline", "bulk") and not remark.missed for remark in together.remarks)
+
+
+@triton.jit
 def convert(source, out):
     out.store([0, 0], source.load([0, 0]).to(tl.float32))
 

@@ -18,6 +18,7 @@ class Region:
     name: str
     address: int
     data: np.ndarray  # one axis of uint8 over the array's own memory, not a copy
+    storage: tuple[int, int] = (0, 0)  # the bytes of the array that it was cut from, if known
 
 
 def region_of(name: str, array: np.ndarray) -> Region:

@@ -71,7 +71,7 @@ class Trial:
         for name, blank in self.blanks.items():
             source, output = view_of(blank), view_of(self.arguments[name])
             assert source and output
-            device.copy(output.low, source.low, source.high - source.low, current_stream(device.index))
+            device.copy(output.span[0], source.span[0], source.span[1] - source.span[0], current_stream(device.index))
         launch = functools.partial(dataclasses.replace(self.problem, kernel=kernel).launch, config, self.arguments)
         start = time.perf_counter()
         launch()

@@ -305,6 +305,13 @@ def _wait_dots(program: Program, op: Op, values: list[Any], buffers: list[Buffer
     return [_arrived(value) for value in values]
 
 
+@rule(machine.SLICED_DOT)
+def _sliced_dot(program: Program, op: Op, a: Buffer, b: Buffer, total: Array) -> Any:
+    "This dot reads buffers too, but has finished when the next op starts."
+    left, right = a.read(), b.read()
+    return poison_among([left, right]) or dot(left, right, total, op.attrs.get("precision"))
+
+
 def check_finished(program: Program) -> None:
     "A program gives up its shared memory when it ends, so the copy engine must be done with it."
     if program.queue("bulk stores"):

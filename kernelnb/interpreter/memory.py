@@ -87,7 +87,10 @@ def _fault(address: int, element: ScalarType, regions: Sequence[Region]) -> Exec
     if address % element.bytes:
         return ExecutionError(f"a misaligned access of {element} at byte {offset} of `{region.name}`")
     where = f"element {offset // element.bytes} of `{region.name}`, which spans {size} elements of {element}"
-    return ExecutionError(f"an out-of-bounds access at {where}; check the offsets and the mask")
+    advice = "check the offsets and the mask"
+    if region.storage[0] <= address < region.storage[1]:
+        advice += f", or if it is meant to leave this slice, pass the whole array that `{region.name}` was cut from"
+    return ExecutionError(f"an out-of-bounds access at {where}; {advice}")
 
 # %% ../../nbs/interpreter/01_memory.ipynb #57bc6dc5
 class Memory:

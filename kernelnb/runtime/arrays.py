@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['HOST', 'NOWHERE', 'TORCH', 'View', 'element_type', 'extent', 'DeviceArray', 'to_device', 'TensorWrapper',
-           'reinterpret', 'MockTensor', 'is_torch_tensor', 'view_of', 'host_region']
+__all__ = ['HOST', 'NOWHERE', 'TORCH', 'Bytes', 'View', 'element_type', 'span_of', 'is_torch_tensor', 'storage_of', 'DeviceArray',
+           'to_device', 'TensorWrapper', 'reinterpret', 'MockTensor', 'view_of', 'host_region']
 
 # %% ../../nbs/runtime/01_arrays.ipynb #b6710ff0
 import ctypes
@@ -29,14 +29,15 @@ from .places import device_holding, get_device
 # %% ../../nbs/runtime/01_arrays.ipynb #2f8549da
 HOST, NOWHERE = -1, -2  # beside the indices of GPUs; nowhere are stand-ins, which serve only for compiling
 TORCH = -1  # in place of a stream: whichever is torch's current one
+Bytes = tuple[int, int]  # the first address of a range, and one past its last
 
 
 class View(NamedTuple):
     "What a launch needs to know about an array."
 
     address: int
-    low: int  # the range of bytes that it spans
-    high: int
+    span: Bytes  # from its lowest element to its highest
+    storage: Bytes  # all that it was cut from
     element: ScalarType
     device: int
     stream: int | None = None  # on which its library is working, if it says
@@ -57,17 +58,44 @@ def element_type(dtype: Any) -> ScalarType:
     return _ELEMENTS[name]
 
 
-@functools.lru_cache(4096)
-def extent(shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> tuple[int, int]:
-    "The lowest offset of an array, and one past its highest, in the unit of `strides` and of an element's `size`."
+def span_of(address: int, shape: Sequence[int], strides: Sequence[int] | None, size: int) -> Bytes:
+    "The span of an array whose elements have `size` bytes. Strides are in bytes too, or None if it has no gaps."
     if strides is None or 0 in shape:
-        return 0, math.prod(shape) * size
+        return address, address + math.prod(shape) * size
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + size
+    return address + sum(min(reach, 0) for reach in reaches), address + sum(max(reach, 0) for reach in reaches) + size
+
+# %% ../../nbs/runtime/01_arrays.ipynb #055d0f29
+def is_torch_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _torch_storage(tensor: Any) -> Bytes:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + len(storage)
+
+
+def _bytes_of(array: Any) -> Bytes | None:
+    if isinstance(array, np.ndarray):
+        return np.lib.array_utils.byte_bounds(array)
+    if is_torch_tensor(array):
+        return _torch_storage(array)
+    if found := getattr(array, "__cuda_array_interface__", None):
+        return span_of(found["data"][0], found["shape"], found.get("strides"), np.dtype(found["typestr"]).itemsize)
+    return None
+
+
+def storage_of(array: Any, span: Bytes) -> Bytes:
+    "`span`, widened to take in each of the bases of `array`."
+    while (array := array.obj if isinstance(array, memoryview) else getattr(array, "base", None)) is not None:
+        if (outer := _bytes_of(array)) and outer[0] <= span[1] and span[0] <= outer[1]:
+            span = min(span[0], outer[0]), max(span[1], outer[1])
+    return span
 
 # %% ../../nbs/runtime/01_arrays.ipynb #32dc72d2
 def _numpy_view(array: np.ndarray) -> View:
-    return View(array.ctypes.data, *np.lib.array_utils.byte_bounds(array), element_type(array.dtype), HOST, None, array)
+    span = np.lib.array_utils.byte_bounds(array)
+    return View(array.ctypes.data, span, storage_of(array, span), element_type(array.dtype), HOST, None, array)
 
 
 def _torch_view(tensor: Any) -> View:
@@ -76,21 +104,22 @@ def _torch_view(tensor: Any) -> View:
         raise LaunchError(
             f"kernels take dense tensors on `cpu` or `cuda`, not a {tensor.layout} one on `{tensor.device}`"
         )
-    address, size = tensor.data_ptr(), extent(tensor.shape, tensor.stride(), 1)[1] * tensor.itemsize
-    if size and not address and device != NOWHERE:
+    address, size = tensor.data_ptr(), tensor.itemsize
+    if tensor.numel() and not address and device != NOWHERE:
         raise LaunchError(
             f"this {type(tensor).__name__} has no memory of its own; pass the plain tensor that holds its data"
         )
-    return View(address, address, address + size, element_type(tensor.dtype), device, TORCH, tensor)
+    span = span_of(address, tensor.shape, [stride * size for stride in tensor.stride()], size)
+    return View(address, span, _torch_storage(tensor), element_type(tensor.dtype), device, TORCH, tensor)
 
 
 def _interface_view(array: Any, interface: dict[str, Any]) -> View:
     dtype = np.dtype(interface["typestr"])
     element = element_type(array.dtype if dtype.kind == "V" and hasattr(array, "dtype") else dtype)
-    address, strides, stream = interface["data"][0], interface.get("strides"), interface.get("stream")
-    low, high = extent(tuple(interface["shape"]), strides and tuple(strides), element.bytes)
+    address, stream = interface["data"][0], interface.get("stream")
+    span = span_of(address, interface["shape"], interface.get("strides"), element.bytes)
     device = device_holding(address) if address else get_device().index
-    return View(address, address + low, address + high, element, device, 0 if stream == 1 else stream, array)
+    return View(address, span, storage_of(array, span), element, device, 0 if stream == 1 else stream, array)
 
 # %% ../../nbs/runtime/01_arrays.ipynb #9a0e6130
 class _DLTensor(ctypes.Structure):
@@ -120,9 +149,9 @@ def _dlpack_view(array: Any) -> View:
     element = element_type(_CODES.get(tensor.code, f"(DLPack code {tensor.code})").format(tensor.bits))
     strides = tuple(stride * element.bytes for stride in tensor.strides[: tensor.ndim]) if tensor.strides else None
     address = tensor.data + tensor.byte_offset
-    low, high = extent(tuple(tensor.shape[: tensor.ndim]), strides, element.bytes)
+    span = span_of(address, tensor.shape[: tensor.ndim], strides, element.bytes)
     device, stream = (HOST, None) if kind == 1 else (index, 0)
-    return View(address, address + low, address + high, element, device, stream, capsule)
+    return View(address, span, storage_of(array, span), element, device, stream, capsule)
 
 # %% ../../nbs/runtime/01_arrays.ipynb #a393bc5b
 class DeviceArray:
@@ -134,7 +163,8 @@ class DeviceArray:
         self.shape, self.dtype, self.device = tuple(shape), np.dtype(dtype), get_device(device)
         self.nbytes, self.strides = math.prod(self.shape) * self.dtype.itemsize, strides and tuple(strides)
         element, address = element_type(self.dtype), self.device.allocate(self.nbytes)
-        self.view = View(address, address, address + self.nbytes, element, self.device.index)
+        span = address, address + self.nbytes
+        self.view = View(address, span, span, element, self.device.index)
         weakref.finalize(self, self.device.free, address).atexit = False
 
     @property
@@ -187,10 +217,6 @@ class MockTensor:
     shape: Sequence[int] = (1,)
 
 # %% ../../nbs/runtime/01_arrays.ipynb #fae9e93a
-def is_torch_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def view_of(value: Any) -> View | None:
     "The view of `value`, if it is an array."
     if isinstance(value, DeviceArray):
@@ -200,7 +226,7 @@ def view_of(value: Any) -> View | None:
     if is_torch_tensor(value):
         return _torch_view(value)
     if isinstance(value, MockTensor):
-        return View(0, 0, 0, element_type(value.dtype), NOWHERE)
+        return View(0, (0, 0), (0, 0), element_type(value.dtype), NOWHERE)
     if isinstance(value, TensorWrapper):
         return (view := view_of(value.base)) and view._replace(element=element_type(value.dtype))
     if interface := getattr(value, "__cuda_array_interface__", None):
@@ -210,7 +236,9 @@ def view_of(value: Any) -> View | None:
 
 def host_region(name: str, view: View) -> Region:
     "The memory of a host array, for the interpreter and the simulators."
+    low, high = view.span
     if isinstance(view.owner, np.ndarray):
-        return region_of(name, view.owner)
-    memory = (ctypes.c_uint8 * (view.high - view.low)).from_address(view.low)
-    return Region(name, view.low, np.frombuffer(memoryview(memory), np.uint8))
+        data = region_of(name, view.owner).data
+    else:
+        data = np.frombuffer(memoryview((ctypes.c_uint8 * (high - low)).from_address(low)), np.uint8)
+    return Region(name, low, data, view.storage)

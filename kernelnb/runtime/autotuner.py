@@ -246,7 +246,7 @@ def _race(
             race.progress("timing", index, len(configs))
             timings.append(race.time(config))
     finally:
-        saved.restore(saved.copies)
+        saved.restore(saved.views)
         saved.device.synchronize()
         saved.copies, race.watch.flush = {}, None  # now, and not in some later collection during a graph's capture
     if len(race.errors) == len(configs):

@@ -20,7 +20,7 @@ from ..base.errors import KernelError
 from ..base.types import Type
 from ..language.constants import constexpr
 from ..language.source import MISSING, Captures, KernelFunction
-from .arrays import extent, is_torch_tensor, view_of
+from .arrays import is_torch_tensor, view_of
 from .launching import three_sizes
 from .specialise import Call, alias_classes, is_constant, parts
 
@@ -85,13 +85,11 @@ class Writer:
     def add_array(self, path: str, value: Any) -> None:
         address, low, high, size, view = (f"${name}{len(self.ranges)}" for name in "address low high size view".split())
         if is_torch_tensor(value):
-            strided = f"$extent({path}.shape, {path}.stride(), 1)[1] * {path}.itemsize"
-            self.statements.append(f"{size} = {path}.nbytes if {path}.is_contiguous() else {strided}")
-            self.statements.append(f"{address} = {path}.data_ptr(); {high} = {address} + {size}")
+            self.statements.append(f"{address} = {path}.data_ptr(); {size} = $len({view} := {path}.untyped_storage())")
+            self.statements.append(f"{low} = {view}.data_ptr(); {high} = {low} + {size}")
             self.key.append(f"{path}.dtype, {path}.get_device(), {address} & 15 | {size} >> 31 << 4")
-            low = address
         else:
-            self.statements.append(f"{view} = $view_of({path}); {address}, {low}, {high} = {view}[:3]")
+            self.statements.append(f"{view} = $view_of({path}); {address}, $_, ({low}, {high}) = {view}[:3]")
             self.key.append(f"{view}[3:6], {address} & 15, {high} - {low} >> 31")
         self.values[path] = address
         self.ranges.append((low, high))
@@ -134,7 +132,7 @@ def launch($grid, /, {parameters}*$extra, **$options):
         pass
     return $general($grid, ({names}), $options, None)
 """
-_HELPERS = (type, len, tuple, int, bool, callable, Exception, constant_key, extent, view_of, alias_classes, three_sizes)
+_HELPERS = (type, len, tuple, int, bool, callable, Exception, constant_key, view_of, alias_classes, three_sizes)
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #b4cd5532
 class Shortcut:

@@ -173,7 +173,7 @@ def _describe(call: Call, path: str, value: Any, declared: ScalarType | None, on
             raise LaunchError(f"the address of `{path}` is not a multiple of the size of its elements; copy it first")
         call.values[path] = view.address
         divisibility = _divisibility(view.address) if aligned else view.element.bytes
-        facts = Parameter(path, divisibility, call.aliases[path], large=view.high - view.low >= 2**31)
+        facts = Parameter(path, divisibility, call.aliases[path], large=view.storage[1] - view.storage[0] >= 2**31)
         return RunTime(pointer_to(view.element), facts)
     if isinstance(value, (int, float, np.integer, np.floating, np.bool_)):
         return _describe_number(call, path, value, declared, one, aligned)
@@ -209,7 +209,7 @@ def specialise(
     arguments, options = bind(function, args, kwargs)
     run_time = [formal.name for formal in function.params if not formal.is_constexpr]
     call = Call(arguments, options, dict(pair for name in run_time for pair in views_in(name, arguments[name])))
-    call.aliases = dict(zip(call.views, alias_classes([(view.low, view.high) for view in call.views.values()])))
+    call.aliases = dict(zip(call.views, alias_classes([view.storage for view in call.views.values()])))
 
     def describe(formal: Formal) -> Any:
         name, value = formal.name, arguments[formal.name]

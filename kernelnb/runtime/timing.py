@@ -15,7 +15,7 @@ import numpy as np
 
 from ..base.devices import Device
 from ..base.errors import ToolchainError
-from .arrays import DeviceArray, View
+from .arrays import Bytes, DeviceArray, View
 
 # %% ../../nbs/runtime/10_timing.ipynb #ab3a6918
 FLUSH_BYTES = 256 << 20
@@ -55,30 +55,31 @@ class Stopwatch:
 
 # %% ../../nbs/runtime/10_timing.ipynb #585cbb21
 class Snapshot:
-    "Copies of some arrays, by name, as they were when first kept."
+    "Copies of the storage of some arrays, as they were when first kept."
 
     def __init__(self, device: Device, stream: int, views: dict[str, View]):
         self.device, self.stream, self.views = device, stream, views
-        self.copies: dict[str, tuple[int, Any]] = {}  # an address, and its owner
+        self.copies: dict[Bytes, tuple[int, Any]] = {}  # an address, and its owner
+
+    def _storages(self, names: Iterable[str]) -> set[Bytes]:
+        return {self.views[name].storage for name in names if name in self.views}
 
     def keep(self, names: Iterable[str]) -> None:
-        for name in names:
-            view = self.views.get(name)
-            if view and name not in self.copies and (size := view.high - view.low):
+        self.device.synchronize()
+        for low, high in self._storages(names) - self.copies.keys():
+            if size := high - low:
                 try:
-                    self.copies[name] = (array := DeviceArray((size,), np.uint8, self.device.index)).view.address, array
+                    array = DeviceArray((size,), np.uint8, self.device.index)
+                    self.copies[low, high] = array.view.address, array
                 except ToolchainError:
-                    self.copies[name] = (host := np.empty(size, np.uint8)).ctypes.data, host
-                self.device.copy(self.copies[name][0], view.low, size, self.stream)
+                    self.copies[low, high] = (host := np.empty(size, np.uint8)).ctypes.data, host
+                self.device.copy(self.copies[low, high][0], low, size, self.stream)
 
     def restore(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self.copies:
-                view = self.views[name]
-                self.device.copy(view.low, self.copies[name][0], view.high - view.low, self.stream)
+        for low, high in self._storages(names) & self.copies.keys():
+            self.device.copy(low, self.copies[low, high][0], high - low, self.stream)
 
     def zero(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self.copies:
-                view = self.views[name]
-                self.device.zero(view.low, view.high - view.low, self.stream)
+        for low, high in (self.views[name].span for name in names if name in self.views):
+            if high > low:
+                self.device.zero(low, high - low, self.stream)
