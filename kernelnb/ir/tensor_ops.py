@@ -70,12 +70,15 @@ TENSOR_DOT = declare(
     _tensor_dot,
     Trait.ASYNCHRONOUS,
     Trait.OBSERVABLE,
+    Trait.ONE_THREAD,
     reads=("a", "b", "a_scale", "b_scale"),
     writes=("accumulator", "barrier"),
     predicate="mask",
 )
 _INTO_TENSOR: dict = dict(reads=("source",), writes=("buffer",), predicate="mask")
-COPY_SCALES = declare("copy_scales buffer source mask?", _copy_scales, Trait.ASYNCHRONOUS, **_INTO_TENSOR)
+COPY_SCALES = declare(
+    "copy_scales buffer source mask?", _copy_scales, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_INTO_TENSOR
+)
 
 # The same bytes of shared memory, to be read as a matrix in another `layout`.
 RELABEL_BUFFER = declare("relabel_buffer buffer", _relabel, Trait.PURE, Trait.VIEW)

@@ -20,7 +20,7 @@ from ..lower.global_memory import fallbacks, run_width, runs
 from ..lower.lowering import Lowering, Rules, Tile
 from ..lower.shared_memory import addresses, is_owner
 from .instructions import operands, ptx, ptx_if
-from .machine import cluster_rank, leader
+from .machine import cluster_rank, is_first_warp, leader
 
 # %% ../../nbs/nvidia/04_async_copies.ipynb #b430f0a9
 ASYNC_COPIES = Rules()
@@ -95,7 +95,8 @@ def lower_arrive(low: Lowering, op: Op) -> None:
 def lower_wait_barrier(low: Lowering, op: Op) -> None:
     wait = "again:\nmbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n@!done bra.uni again;"
     inputs = [low.scalar(op["barrier"]), low.code.resize(low.scalar(op["parity"]), "i32")]
-    if (enabled := low.enabled(op)).number != 1:
+    enabled = low.enabled(op) & (is_first_warp(low) if op.attrs.get("first_warp") else low.true)
+    if enabled.number != 1:
         wait, inputs = f"@!$2 bra.uni skip;\n{wait}\nskip:", [*inputs, enabled]
     ptx(low.code, f"{{\n.reg .pred done;\n{wait}\n}}", *inputs)
 

@@ -17,6 +17,7 @@ from .async_copies import ASYNC_COPIES
 from .block_scaling import claim_scaled_dots
 from .bulk_copies import BULK_COPIES, choose_bulk_copies, map_parameters
 from .clusters import pair_blocks
+from .footprint import count_slots, reread_operands
 from .issuer import release_by_dots, split_issuer
 from .machine import BASICS, PtxLowering
 from .mma import MMA, select_mma
@@ -49,6 +50,7 @@ def passes(target: Target) -> list[Pass]:
         simplify,
         hoist_invariants,
         *[choose_bulk_copies] * target.has("bulk_copy"),
+        *[count_slots, reread_operands] * blackwell,
         *[schedule_programs] * (target.has("bulk_copy") and not blackwell),
         *[specialise_warps, pair_blocks] * target.has("bulk_copy"),
         *[release_by_dots, split_issuer] * blackwell,

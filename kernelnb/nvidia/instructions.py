@@ -9,6 +9,7 @@ __all__ = ['FP8_NAMES', 'assembly', 'ptx', 'operands', 'ptx_if', 'load_global', 
 from collections.abc import Sequence
 
 from ..base.types import ScalarType, bfloat16, float8e4nv, float8e5, float16, float32
+from ..ir import ops
 from ..ir.core import Op
 from ..lower.control import quoted
 from ..lower.emitter import GLOBAL, SHARED, Emitter, Register, bits_of, pack, unpack
@@ -88,7 +89,11 @@ def _in_registers(words: Tile) -> Tile:
 def load_global(op: Op, pointer: Register, active: Register, otherwise: Tile) -> Tile:
     count = len(otherwise)
     text = f"ld{_qualifiers(op, otherwise)} {operands(0, count) if count > 1 else '$0'}, [${count}];"
-    words = ptx_if(active, text, pointer, updates=_in_registers(otherwise))
+    words = _in_registers(otherwise)
+    window = op["pointer"].defined_by(ops.WINDOW)
+    if op.attrs.get("lifted") and not (window and (window.attrs.get("upper") or window.attrs.get("lower"))):
+        words = [Register(word.code, word.type, "undef") for word in words]
+    words = ptx_if(active, text, pointer, updates=words)
     return [pointer.code.resize(word, otherwise[0].type) for word in words]
 
 

@@ -18,6 +18,7 @@ from ..ir.core import Block, Kernel, Op, Trait, Value
 from ..ir.tensor_ops import LOAD_TENSOR, TENSOR_DOT
 from ..ir.types import BufferType
 from ..layout.tensor_memory import COLUMNS, for_scales
+from .channels import readers
 from .specialise import backward_slice, one_side, steering
 from .tcgen05 import store_tensor
 from ..passes.dead_code import remove_dead_code
@@ -26,21 +27,18 @@ from ..passes.rings import Cursor, advance
 from ..passes.tensor_dots import columns_of
 
 # %% ../../nbs/nvidia/33_issuer.ipynb #6dec6661
-def _users(buffer: Value) -> list[Op]:
-    "The ops that use a buffer, through any view."
-    return [op for user in buffer.users for op in (_users(user.result) if user.has(Trait.VIEW) else [user])]
-
-
 def release_by_dots(kernel: Kernel) -> None:
     "Mark as `by_dots` the arrivals that give up buffers which only the tensor cores read."
     for init in [op for op in kernel.find(machine.INIT_BARRIERS) if op.attrs.get("per_warp")]:
-        arrivals = [op for op in _users(init["barrier"]) if op.kind is machine.ARRIVE]
+        arrivals = [op for op in readers(init["barrier"]) if op.kind is machine.ARRIVE]
         rings = {root_of(buffer) for op in arrivals for buffer in op.group("buffers")}
-        readers = [op for ring in rings for op in _users(ring) if ring in map(root_of, reads_of(op))]
-        if readers and all(op.kind is TENSOR_DOT for op in readers):
+        reads = [op for ring in rings for op in readers(ring) if ring in map(root_of, reads_of(op))]
+        if reads and all(op.kind is TENSOR_DOT for op in reads):
             init.attrs.update(count=1, per_warp=False)
             for op in arrivals:
                 op.attrs.update(by_dots=True, per_warp=False)
+            for op in (op for ring in rings for op in readers(ring) if op.kind is machine.WAIT_BARRIER):
+                op.attrs["first_warp"] = True
 
 # %% ../../nbs/nvidia/33_issuer.ipynb #76cbc620
 def _resets(op: Op) -> bool:
@@ -175,7 +173,7 @@ def split_issuer(kernel: Kernel) -> None:
     producer, work = roles.regions
     arrivals = [op for op in work.walk() if op.attrs.get("by_dots")]
     fed = list(dict.fromkeys(root_of(buffer) for op in arrivals for buffer in op.group("buffers")))
-    waits = [op for ring in fed for op in _users(ring) if op.kind is machine.WAIT_BARRIER]
+    waits = [op for ring in fed for op in readers(ring) if op.kind is machine.WAIT_BARRIER]
     if reason := obstacle(work, dots, set(fed), waits):
         kernel.remark(dots[0], "specialise", f"the program's own warps issue its dots: {reason}")
         return

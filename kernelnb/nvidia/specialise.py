@@ -13,6 +13,7 @@ from ..analysis.effects import incoming, is_buffer, is_removable_alone, writes_o
 from ..ir import machine_ops, ops
 from ..ir.builder import Builder, clone_block
 from ..ir.core import Block, Kernel, Op, Trait, Value
+from ..ir.tensor_ops import TENSOR_DOT
 from ..ir.types import TileType
 from ..lower.emitter import guarded
 from ..lower.lowering import Lowering, Rules
@@ -67,7 +68,7 @@ def obstacle(kernel: Kernel) -> str | None:
         for reader in readers(stage.result)
     ):
         return "a loaded tile is carried round a loop"
-    loops = {enclosing_loop(load) for load in loads} - {None}
+    loops = {enclosing_loop(load) for load in loads} - {None, *map(enclosing_loop, kernel.find(TENSOR_DOT))}
     if any(
         op.kind is ops.LOAD and "bulk" not in op.attrs and op.result.type.shape and enclosing_loop(op) in loops
         for op in everything

@@ -18,12 +18,12 @@ from ..ir.machine_ops import buffer_type
 from ..ir.tensor_ops import in_tensor_memory
 from ..layout.linear import Shape, flat_index
 from ..layout.tensor_memory import COLUMN_BYTES
-from ..lower.emitter import Register, bitcast, guarded, pack, unpack, vector
+from ..lower.emitter import Register, guarded, pack, unpack
 from ..lower.lowering import Lowering, Rules, Tile, linear, llvm_type
 from ..lower.shared_memory import is_owner, load_words, lower_allocate, lower_slot
 from .async_copies import lower_arrive
 from .instructions import operands, ptx, ptx_if
-from .machine import PtxLowering, leader
+from .machine import PtxLowering, is_first_warp, leader
 from .specialise import lower_roles
 from .wgmma import descriptor_fields, panel_of
 
@@ -41,16 +41,11 @@ def _fence(low: Lowering, op: Op, side: str) -> None:
         ptx(low.code, f"tcgen05.fence::{side}_thread_sync;")
 
 
-def _first_warp(low: Lowering) -> Register:
-    assert isinstance(low, PtxLowering)
-    return low.code.compare("eq", low.warp, 0)
-
-
 @TENSOR_MEMORY.of(tensor_ops.RESERVE_COLUMNS)
 def lower_reserve(low: Lowering, op: Op) -> Sequence[Tile]:
     text = f"tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], {op.attrs['columns']};"
-    ptx_if(_first_warp(low), text, low.scratch(op))
-    ptx_if(_first_warp(low), "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;")
+    ptx_if(is_first_warp(low), text, low.scratch(op))
+    ptx_if(is_first_warp(low), "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;")
     low.barrier()
     return [load_words(low.scratch(op), ["i32"])]
 
@@ -60,7 +55,7 @@ def lower_release(low: Lowering, op: Op) -> None:
     low.barrier()
     ptx(low.code, "tcgen05.fence::after_thread_sync;")
     text = f"tcgen05.dealloc.cta_group::1.sync.aligned.b32 $0, {low.kernel.attrs['tensor_columns']};"
-    ptx_if(_first_warp(low), text, low.scalar(op["base"]))
+    ptx_if(is_first_warp(low), text, low.scalar(op["base"]))
 
 
 @TENSOR_MEMORY.of(tensor_ops.RELABEL_BUFFER)
@@ -120,10 +115,12 @@ def lower_store(low: Lowering, op: Op) -> None:
 
 # %% ../../nbs/nvidia/36_tensor_instructions.ipynb #47bcec0a
 def matrix_descriptor(low: Lowering, buffer: Value, at: Shape, leading: int, stride: int, span: int) -> Register:
-    type, start = buffer.type, low.code.convert("ptrtoint", low.scalar(buffer), "i32") >> 4 & 0x3FFF
+    type, address = buffer.type, low.code.convert("ptrtoint", low.scalar(buffer), "i32")
+    start = low.code.convert("zext", address >> 4 & 0x3FFF, "i64")
     units = type.layout.offset_of(flat_index(type.shape, at)) * type.element.bytes // 16
-    upper = stride | 1 << 14 | {0: 0, 128: 2, 64: 4, 32: 6}[span] << 29
-    return bitcast(vector([start + (units | leading << 16), low.code.constant(upper)]), "i64")
+    fields = leading << 16 | stride << 32 | 1 << 46 | {0: 0, 128: 2, 64: 4, 32: 6}[span] << 61
+    (first,) = ptx(low.code, f"add.s64 $0, $1, {fields};", start, results=["i64"], pure=True)
+    return first + units
 
 
 def _type_code(op: Op, name: str) -> int:

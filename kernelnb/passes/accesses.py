@@ -20,7 +20,6 @@ from ..ir import machine_ops as machine
 from ..ir import ops
 from ..ir.builder import constant_of, is_inside
 from ..ir.core import Kernel, Op, Trait, Value
-from ..ir.tensor_ops import COPY_SCALES, TENSOR_DOT
 from ..ir.types import BufferType
 from ..layout.tensor_memory import COLUMN_BYTES
 
@@ -104,7 +103,7 @@ def _residue(offset: Value, length: int, alignment: Callable[[], Alignment]) -> 
 
 
 def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hashable:
-    if (op.has(Trait.ONE_THREAD) or op.kind in (TENSOR_DOT, COPY_SCALES)) and not op.attrs.get("per_warp"):
+    if op.has(Trait.ONE_THREAD) and not op.attrs.get("per_warp") or op.attrs.get("first_warp"):
         return FIRST_THREAD
     if op.attrs.get("pinned") and all(op.attrs["layout"].threads):  # in tensor memory, each cell has its own thread
         return op.attrs["layout"], root_of(operand)
@@ -177,8 +176,8 @@ class Memory:
             given_up = (place for buffer in op.group("buffers") for place in self.places(buffer))
             merge(effects.starts, {Access(place, True): FIRST_THREAD for place in given_up})
         elif "buffers" in op.kind.operands:
-            barrier = op.get("barrier")
-            effects.starts = {Access(place, False): None for place in self.places(barrier)} if barrier else {}
+            barrier, maker = op.get("barrier"), FIRST_THREAD if op.attrs.get("first_warp") else None
+            effects.starts = {Access(place, False): maker for place in self.places(barrier)} if barrier else {}
         elif "pointer" in op.kind.reads and "pointer" in op.kind.writes:
             semantics = op.attrs.get("semantics") or "acq_rel"
             for accesses, orders in ((effects.starts, "release"), (effects.finishes, "acquire")):

@@ -28,6 +28,7 @@ class Rings:
         self.kernel, self.loop, self.body = kernel, loop, loop.regions[0]
         self.cursors: dict[int, Cursor] = {}
         self.slots: dict[Op, Value] = {}  # for each load, the present slot of its ring
+        self.depths: dict[Op, int] = {}  # and the number of its slots
 
     def cursor(self, slots: int) -> Cursor:
         if slots not in self.cursors:
@@ -43,6 +44,7 @@ class Rings:
         ring = allocate_around(self.loop, BufferType(tile.type.shape, tile.type.element, layout, slots), tile.name)
         if ring.op:
             ring.op.location = load.location
+        self.depths[load] = slots
         slot = self.slots[load] = present_slot(self.loop, ring, self.cursor(slots))
         for user in sharers(load):
             if user.attrs["layout"] == layout:
@@ -86,7 +88,8 @@ def _needed_together(rings: Rings, loads: list[Op]) -> list[list[Op]]:
 
 
 def _copy_by_engine(rings: Rings, group: list[Op]) -> None:
-    slots, buffers = group[0].attrs["latency"] + 1, {load: rings.slots[load] for load in group}
+    buffers = {load: rings.slots[load] for load in group}
+    slots = rings.depths[group[0]]
     reader, cursor = rings.first_of(readers(buffers.values(), rings.body)), rings.cursor(slots)
     signal = present_slot(rings.loop, barriers_around(rings.loop, slots), cursor)
     start_bulk_loads(buffers, signal)
@@ -105,8 +108,10 @@ def _lower_loop(kernel: Kernel, loop: Op) -> None:
         trips = "1 trip" if latency == 1 else f"{latency} trips"
         kernel.remark(load, "pipeline", f"this load runs {trips} ahead, {route.value}")
         if route is not Route.REGISTERS:
-            rings.give_ring(load, min(latency, 2) if route is Route.STAGED else latency + 1)
+            slots = min(latency, 2) if route is Route.STAGED else latency + 1
+            rings.give_ring(load, 1 if latency == loop.attrs.get("slots") == 1 else slots)
     for load in loads[Route.STAGED]:
+        load.attrs.setdefault("lifted", load.get("mask") is None)  # nobody reads the slot of a trip that does not exist
         Builder.after(load).create(machine.STORE_BUFFER, rings.slots[load], load.result, stage=last - 1)
     for load in loads[Route.ASYNC]:
         _copy_by_threads(rings, load)

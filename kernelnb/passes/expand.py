@@ -67,7 +67,8 @@ def emission_order(loop: Op, ahead: dict[Op, int], stages: list[Stage]) -> list[
     for stage in stages:
         needed_at: dict[Op | None, int] = {}
         for number, op in reversed(list(enumerate(stage.ops))):
-            rings = [root_of(value) for value in op.operands if is_buffer(value)]
+            filler = op.previous if op.kind is machine.COMMIT and op.previous else op  # a commit stays with its copy
+            rings = [root_of(value) for value in filler.operands if is_buffer(value)]
             if op not in ahead:
                 place = needed_at.get(op, end)
             elif rings or op.kind is machine.COMMIT:

@@ -149,6 +149,8 @@ def _assign(kernel: Kernel, loop: Op, aliases: Aliases) -> None:
     limit = kernel.attrs.get("stage_limit")
     for load, chosen in _latencies(kernel, loads, graph, depth).items():
         latency = given.get(load, chosen)
+        if load not in given and "slots" in loop.attrs and route_of(kernel, load) in (Route.BULK, Route.ASYNC):
+            latency = min(latency, max(loop.attrs["slots"] - 1, 1))
         if limit is not None and latency >= limit:
             latency = limit - 1
             kernel.remark(loop, "pipeline", f"shared memory limits this loop to {limit} stages", missed=True)

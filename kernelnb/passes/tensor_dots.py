@@ -81,6 +81,13 @@ def _wait_for_previous(build: Builder, ring: Value, cursor: Cursor, dot: Op) -> 
     _wait(build, build(machine.SLOT, ring, slot), build(ops.XOR, cursor.phase, slot), roots, frees=True)
 
 
+def _after_queue(op: Op) -> Builder:
+    "The place after a dot, and after the arrivals that its thread queues up behind it."
+    while op.next and op.next.attrs.get("by_dots"):
+        op = op.next
+    return Builder.after(op)
+
+
 def _keep_in_flight(kernel: Kernel, loop: Op, dots: list[Op]) -> None:
     (body,), (inside, after) = loop.regions, carry_cursor(loop, 2)
     for dot in dots:
@@ -92,7 +99,7 @@ def _keep_in_flight(kernel: Kernel, loop: Op, dots: list[Op]) -> None:
             _wait(Builder(body, body.terminator, dot.location), dot["barrier"], inside.phase, reads_of(dot))
             continue
         place = next(op for op in body if op is dots[0] or must_wait(op, dot))
-        build = Builder.before(place) if must_wait(place, dot) else Builder.after(place)
+        build = Builder.before(place) if must_wait(place, dot) else _after_queue(place)
         _wait_for_previous(build, ring, inside, dot)
         _wait_for_previous(Builder.after(loop), ring, after, dot)
         kernel.remark(dot, "pipeline", "this dot runs on into the next trip")
