@@ -21,7 +21,8 @@ from ..layout.transfer import Transfer, conflicts, phase_lanes, plan_transfer
 from ..lower.emitter import Register, bitcast, elements, unpack, word_types
 from ..lower.lowering import Lowering, Tile, llvm_type
 from ..lower.shared_memory import addresses, load_words
-from ..passes.layout_rules import backward
+from ..passes.dependences import is_dot
+from ..passes.layout_rules import relation_of
 
 # %% ../../nbs/amd/05_operands.ipynb #6e5dc349
 def cycles(plan: Transfer, target: Target) -> int:
@@ -107,6 +108,8 @@ def _buffers_behind(value: Value, layout: Layout, seen: set[Value]) -> Iterator[
     elif op.kind is machine_ops.PERMUTE_BUFFER:
         yield from _buffers_behind(op["buffer"], permuted(layout, inverse_order(op.attrs["order"])), seen)
     elif op.kind is machine_ops.LOAD_BUFFER or op.has(Trait.ELEMENTWISE) or op.has(Trait.REARRANGES):
+        backward = relation_of(op).backward
+        assert backward
         for operand in op.operands:
             yield from _buffers_behind(operand, backward(op, layout), seen)
 
@@ -122,7 +125,7 @@ def _only_staged(value: Value) -> bool:
 def lay_out_operands(kernel: Kernel) -> None:
     "Choose the layout of each buffer that feeds a dot, and of the load that fills it."
     seen: set[Value] = set()
-    for dot in kernel.find(ops.DOT, ops.SCALED_DOT):
+    for dot in filter(is_dot, kernel.walk()):
         for name in (name for name in ("a", "b", "a_scale", "b_scale") if dot.get(name)):
             for staging, reader in _buffers_behind(dot[name], dot.attrs[f"{name}_layout"], seen):
                 if not (load := staging["value"].defined_by(ops.LOAD)):

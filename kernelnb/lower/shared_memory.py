@@ -14,17 +14,21 @@ from collections.abc import Iterator, Sequence
 
 from ..ir import machine_ops, ops
 from ..ir.core import Op
-from ..layout.bits import table
+from ..layout.bits import log2, table
 from ..layout.linear import Layout, axis_mask, axis_step, coordinates, copy_bits, flat_index
 from ..layout.transfer import Transfer, plan_transfer
 from .emitter import Register, bits_of, elements, guarded, pack, unpack, vector, vector_type, word_types
 from .lowering import Lowering, Rules, Tile, linear, llvm_type
 
 # %% ../../nbs/lower/06_shared_memory.ipynb #15653524
-def addresses(low: Lowering, plan: Transfer, base: Register) -> Iterator[tuple[list[int], Register]]:
-    "The registers and the address of each instruction."
+def addresses(
+    low: Lowering, plan: Transfer, base: Register, trip: Register | None = None
+) -> Iterator[tuple[list[int], Register]]:
+    "The registers and the address of each instruction. In a loop, the bits of `trip` take the last of the plan's `warps`."
     bases = (*plan.lanes, *[0] * (low.lane_bits - len(plan.lanes)), *plan.warps)
-    own, swizzle = linear(low.thread, bases), functools.reduce(operator.or_, bases)
+    count = low.lane_bits + log2(low.kernel.num_warps) if trip else len(bases)
+    own, swizzle = linear(low.thread, bases[:count]), functools.reduce(operator.or_, bases)
+    own ^= linear(trip, bases[count:]) if trip else 0
     for registers, offset in plan.instructions():
         yield registers, low.code.offset(low.code.offset(base, own ^ offset & swizzle), offset & ~swizzle)
 
@@ -39,10 +43,10 @@ def store_words(address: Register, words: Tile) -> None:
     address.code.do(f"store {data}, {address}, align {bits_of(data.type) // 8}")
 
 
-def read_shared(low: Lowering, plan: Transfer, base: Register, type: str) -> Tile:
+def read_shared(low: Lowering, plan: Transfer, base: Register, type: str, trip: Register | None = None) -> Tile:
     "A tile of elements of `type`, from shared memory at `base`."
     tile: dict[int, Register] = {}
-    for registers, address in addresses(low, plan, base):
+    for registers, address in addresses(low, plan, base, trip):
         types = word_types(type, len(registers))
         if plan.kind == "plain":
             words = load_words(address, types)
