@@ -1,30 +1,20 @@
 """Run one kernel in several ways and compare: the interpreter after each pass, and the simulators.
 
-Run as a script, this is the long mode of the random programs:
-
-    python tests/differential.py passes 0 10000            # seeds 0 to 9999, taking the targets in turn
-    python tests/differential.py simulator 0 1000 gfx942
-    python tests/differential.py passes 17 18 sm_90 --shrink
+`long_run.py` does this for thousands of random programs.
 """
 
-import argparse
-import gc
 import hashlib
 import linecache
-import math
-import random
 import signal
 import time
 import traceback
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from random_programs import EXACT, STORED, generate
+from random_programs import contents
 
 import kernelnb
 import kernelnb.language as tl
-from kernelnb.base.errors import OutOfResources
 from kernelnb.base.memory import region_of
 from kernelnb.base.targets import find_target
 from kernelnb.interpreter.run import interpret
@@ -32,10 +22,11 @@ from kernelnb.ir.parser import parse
 from kernelnb.ir.printer import to_text
 from kernelnb.ir.verifier import verify
 from kernelnb.language.arguments import RunTime
+from kernelnb.passes.pipeline import STEPS, pipeline_loops
 from kernelnb.runtime.compiling import Job, name_of, standard_passes
 
 TARGETS = ("sm_90", "sm_80", "gfx942")
-SECONDS = 30  # for one program, in the long mode
+SECONDS = 30  # of processor time for one program; the clock, which also covers LLVM's workers, allows six times that
 
 
 def _as_large(description):
@@ -44,28 +35,35 @@ def _as_large(description):
     return description
 
 
-def stages(kernel, arguments, options, target, fired, large=False):
+def passes_of(target):
+    "A target's passes, with the pipeliner's steps one by one."
+    return [step for each in standard_passes(target) for step in (STEPS if each is pipeline_loops else [each])]
+
+
+def label(step):
+    "A pass's name with its layer, since two vendors may use one name."
+    return f"{getattr(step, 'func', step).__module__.removeprefix('kernelnb.').partition('.')[0]}.{name_of(step)}"
+
+
+def stages(kernel, arguments, options, target, large=False):
     "The name of the front end and of each pass that changed the IR, with a function that interprets the IR after it."
     call, target = kernel.describe((), arguments | options), find_target(target)
     descriptions = tuple(map(_as_large, call.descriptions)) if large else call.descriptions
-    job, before, changed = Job(kernel, descriptions, call.options, target, tuple(standard_passes(target))), None, set()
+    job, before = Job(kernel, descriptions, call.options, target, tuple(passes_of(target))), None
     regions = [region_of(name, array) for name, array in arguments.items() if isinstance(array, np.ndarray)]
     steps = job.steps()
-    for name in ("front end", *map(name_of, job.passes)):
-        fired[name] += 0
+    for name in ("front end", *map(label, job.passes)):
         try:
             _, ir = next(steps)
             after = [(op, op.block, op.operands, [v.type for v in op.results], dict(op.attrs)) for op in ir.walk()]
-            if after != before:
+            if changed := after != before:
                 verify(ir)
         except Exception as error:
             error.add_note(f"after {name}, for {target}")
             raise
-        if after != before:
-            changed.add(name)
+        if changed:
             yield name, lambda grid, ir=ir: interpret(ir, grid, list(call.values.values()), regions)
         before = after
-    fired.update(changed | {f"op {op.kind}" for op in ir.walk() if op.kind.reads or op.regions})
     if len(before) % 4 == 0:  # a sample is enough
         assert to_text(parse(text := to_text(ir))) == text, "the IR does not survive printing and parsing"
 
@@ -93,12 +91,7 @@ class Trial:
         self.program, self.kernel, self.arrays = program, kernel_of(program.source), {}
         for name, array in program.arrays.items():
             size = array.size * (program.programs if array.writable else 1)
-            low = 0 if array.dtype[0] == "u" else -STORED
-            values = np.random.default_rng(list(name.encode())).integers(low, STORED + 1, size, np.int8)
-            values = values.astype(np.float32) if array.dtype in EXACT else values
-            self.arrays[name] = self.arrays.get(
-                array.same_as, aligned(values.astype(getattr(tl, array.dtype).numpy), array.misaligned)
-            )
+            self.arrays[name] = self.arrays.get(array.same_as, aligned(contents(name, array, size), array.misaligned))
         self.initial = {name: self.arrays[name].copy() for name, array in program.arrays.items() if array.writable}
         self.arguments, self.grid, self.expected = self.arrays | program.scalars, (program.programs,), None
 
@@ -123,36 +116,44 @@ class Trial:
                 raise error
 
 
-def check_passes(program, target, fired=None):
-    trial, fired = Trial(program), Counter() if fired is None else fired
-    try:
-        for name, run in stages(trial.kernel, trial.arguments, program.options, target, fired, program.large):
-            trial.check(f"{name}, for {target}", run)
-    except OutOfResources:  # a launch would try again with fewer stages
-        fired["out of shared memory"] += 1
+def check_passes(program, target):
+    "Returns the names of the passes that changed the IR."
+    trial, fired = Trial(program), set()
+    for name, run in stages(trial.kernel, trial.arguments, program.options, target, program.large):
+        trial.check(f"{name}, for {target}", run)
+        fired.add(name)
+    return fired - {"front end"}
 
 
-def check_simulator(program, target, fired=None):
+def check_simulator(program, target):
     trial = Trial(program)
     trial.check("front end", trial.launch)
     with kernelnb.simulate(target):
         trial.check(f"simulating {target}", trial.launch)
+    return set()
 
 
 def _give_up(*_):
-    raise TimeoutError(f"still running after {SECONDS} seconds of processor time")
+    raise TimeoutError("still running")
 
 
-def failure(check, program, target, fired=None):
-    signal.signal(signal.SIGVTALRM, _give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
+def outcome(check, program, target):
+    "What a check returns, or else the error that it raises."
+    timers = {signal.ITIMER_VIRTUAL: (signal.SIGVTALRM, SECONDS), signal.ITIMER_REAL: (signal.SIGALRM, 6 * SECONDS)}
+    for timer, (number, seconds) in timers.items():
+        signal.signal(number, _give_up)
+        signal.setitimer(timer, seconds)
     try:
-        check(program, target, fired)
+        return check(program, target)
     except Exception as error:
         return error
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return None
+        for timer in timers:
+            signal.setitimer(timer, 0)
+
+
+def failure(check, program, target):
+    return error if isinstance(error := outcome(check, program, target), Exception) else None
 
 
 def signature(error):
@@ -186,41 +187,3 @@ def shrink(check, program, target):
             program = next((other for other, error in failures if error and signature(error) == wanted), program)
     bare = program.without_unused_arguments()
     return bare if failure(check, bare, target) else program
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mode", choices=["passes", "simulator"])
-    parser.add_argument("first", type=int)
-    parser.add_argument("stop", type=int)
-    parser.add_argument("targets", nargs="*", default=TARGETS)
-    parser.add_argument("--shrink", action="store_true", help="print a small program for each kind of failure")
-    parser.add_argument("--tuned", action="store_true", help="only tidy loops of dots, which reach the rarer passes")
-    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
-    options, fired, seen = parser.parse_args(), Counter(), Counter()
-    check = check_passes if options.mode == "passes" else check_simulator
-    gc.set_threshold(100_000)  # the IR is full of cycles, and each collection walks them
-    deadline, tried = time.monotonic() + 60 * options.minutes, Counter()
-    for seed in range(options.first, options.stop):
-        if time.monotonic() > deadline:
-            break
-        program, target = generate(random.Random(seed), options.tuned), options.targets[seed % len(options.targets)]
-        tried[target] += 1
-        if error := failure(check, program, target, fired):
-            print(f"seed {seed} {target}: {signature(error)} {str(error).partition(chr(10))[0][:200]}", flush=True)
-            if options.shrink and signature(error) not in seen:
-                small = shrink(check, program, target)
-                print(
-                    small,
-                    "".join(traceback.format_exception(failure(check, small, target), limit=-3)),
-                    sep="\n",
-                    flush=True,
-                )
-            seen[signature(error)] += 1
-    print(f"{tried.total() - seen.total()} programs agreed, {seen.total()} failed, of {dict(tried)}")
-    print(*(f"{count:7} {name}" for name, count in sorted(fired.items())), sep="\n")
-    return bool(seen)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -1,7 +1,5 @@
 """Every kernel of the gallery is valid IR, and right in the interpreter, before and after each pass."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from differential import TARGETS, stages
@@ -26,7 +24,7 @@ def check(name, target, which):
     problem = CASES[name].small()
     config, blanks = problem.configs[which], {key: problem.arguments[key].copy() for key in problem.reference()}
     config = config | dict(num_stages=problem.compile(target, config).metadata.num_stages)  # as many as fit
-    for step, run in stages(problem.kernel, problem.arguments, config, target, Counter()):
+    for step, run in stages(problem.kernel, problem.arguments, config, target):
         for key, blank in blanks.items():
             np.copyto(problem.arguments[key], blank)
         try:

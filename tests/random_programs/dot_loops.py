@@ -1,0 +1,121 @@
+"""Loops of dots in the shapes that people tune, which are what the vendors' passes look for."""
+
+import math
+
+from .program import STORED, Array
+from .statements import Statements
+from .writer import along
+
+
+class DotLoops(Statements):
+    "Matmuls, attention and their epilogues."
+
+    def heavy_statements(self):
+        return [self.nest, *[self.matmul] * 4 * self.has_dots]
+
+    def rows(self):
+        return self.vary(self.pick(64, 128) if self.chance(0.3) else max(16 * self.warps, 64), *self.sizes)
+
+    def dot_loop(self):
+        scaled = [self.scaled_matmul] * {"sm_100": 3, "gfx950": 4}.get(self.chip.name, 1)
+        return self.pick(*[self.matmul] * 7, *[self.attention] * (5 if self.chip.has("wgmma") else 2), *scaled)()
+
+    def matmul(self):
+        "A loop round a dot, and sometimes round two in a chain, as in attention."
+        dtype = self.pick("float32", "float32", "float32", "int32")
+        kind, rows, columns = self.operand_type(dtype), self.rows(), self.pick(*self.sizes)
+        if self.chance(0.25 if self.chip.has("wgmma") else 0.1):  # few rows, as in decoding
+            rows, columns = self.pick(16, 32), 16 * self.warps
+        inner, turned, steady = max(self.sizes[2], 32 if "8" in kind else 16), self.chance(0.3), self.chance(0.2)
+        total = self.variable((rows, columns), dtype, zero=not self.rough(0.35))
+        a = self.factor((rows, inner), kind, 1) if steady else None
+        with self.looping(
+            ((inner, columns)[:: -1 if turned else 1], kind), *[((rows, inner), kind)] * (not steady)
+        ) as loads:
+            b = self.let(f"{loads[0]}{'.T' * turned}", (inner, columns), kind, STORED)
+            a = a or self.let(loads[1].text, (rows, inner), kind, STORED)
+            self.extras()
+            if "8" not in kind and self.rough(0.3):
+                scores = self.let(self.product(a, b)[0], total.shape, dtype, self.product(a, b)[1])
+                a, b = self.cast(self.fitted(scores, 7), kind), self.load((columns, columns), kind)
+            if self.rough(0.3):
+                self.emit(f"{total} = tl.where({self.smaller(total.shape, 'int1', 0)}, {total}, -{total})")
+            fused = self.chance(0.7)
+            text, bound = self.product(a, b, total if fused else None)
+            if self.spend(total, bound):
+                self.emit(f"{total} {'=' if fused else '+='} {text}")
+            self.extras()
+        return total
+
+    def attention(self):
+        "Two dots in a chain, each with an operand that moves on."
+        kind, rows, (keys, width) = self.pick("float16", "bfloat16"), self.rows(), self.sizes[:2]
+        total, query = self.variable((rows, width), "float32", zero=True), self.factor((rows, width), kind, 0)
+        with self.looping(((keys, width), kind), ((keys, width), kind)) as (key, value):
+            text, bound = self.product(query, self.let(f"{key}.T", (width, keys), kind, STORED))
+            weights = self.fitted(self.let(text, (rows, keys), "float32", bound), STORED)
+            if self.chance(0.5):
+                self.emit(f"{total} *= tl.where(tl.sum({weights}, 1) > 0, 1.0, -1.0)[:, None]")
+            text, bound = self.product(self.cast(weights, kind), self.let(value.text, value.shape, kind, STORED), total)
+            if self.spend(total, bound):
+                self.emit(f"{total} = {text}")
+            self.extras()
+        return total
+
+    def scaled_matmul(self):
+        "A loop round a `dot_scaled`, whose operands and scales all move on."
+        shape = 128 if self.chip.has("tcgen05") and self.chance(0.8) else self.pick(*self.sizes), self.sizes[1]
+        total, (formats, loads) = self.variable(shape, "float32", zero=not self.rough(0.35)), self.scaled_loads(*shape)
+        stored = [
+            ((math.prod(each[0]),), *each[1:]) if "scales" in each and self.chance(0.7) else each for each in loads
+        ]
+        with self.looping(*stored) as streams:  # scales are often stored flat, so that their rows are long
+            fused, tiles = (
+                self.chance(0.7),
+                [
+                    self.let(f"tl.reshape({each}, {list(size)})" if size != each.shape else each.text, size, each.dtype)
+                    for each, (size, *_) in zip(streams, loads)
+                ],
+            )
+            text, bound = self.scaled_product(formats, tiles, total if fused else None)
+            if self.spend(total, bound):
+                self.emit(f"{total} {'=' if fused else '+='} {text}")
+        return total
+
+    def nest(self):
+        "An outer loop that starts an accumulator, runs an inner loop, and stores the result."
+        with self.looping(flatten=self.chance(0.8)):
+            self.extras()
+            self.keep(
+                self.dot_loop() if self.has_dots else self.pick(self.loop, self.running)(), self.scope.indices[-1]
+            )
+
+    def epilogue(self, tile):
+        "Perhaps a bias, a division and a narrower type; and a store to this program's rows of a shared matrix."
+        if self.chance(0.2):
+            bias = self.smaller(tile.shape, tile.dtype, 0)
+            tile = self.let(f"tl.maximum({tile} + {bias}, 0)", tile.shape, tile.dtype, tile.bound + bias.bound)
+        if tile.dtype == "float32" and self.chance(0.25):
+            tile = self.divided(tile)
+        if tile.dtype == "float32" and self.chance(0.7):
+            kind = self.pick("float16", "bfloat16")
+            tile = self.let(f"({tile}.to(tl.int32) % 127).to(tl.float32).to(tl.{kind})", tile.shape, kind, 126)
+        (rows, columns), name = tile.shape, f"{self.fresh('out')}_{tile.dtype}"
+        pitch, height = (
+            self.number(columns + self.pick(0, 0, 8, 16)),
+            self.number(rows * self.programs - self.pick(0, 0, 5)),
+        )
+        self.arrays[name] = Array(tile.dtype, True, rows * pitch.high, by_rows=True)
+        if self.chance(0.5):
+            described = f"{name}, [{height}, {columns}], [{pitch}, 1], {[rows, columns]}"
+            return self.emit(f"tl.make_tensor_descriptor({described}).store([pid * {rows}, 0], {tile})")
+        row, column = along(f"pid * {rows} + tl.arange(0, {rows})", 0, 2), along(f"tl.arange(0, {columns})", 1, 2)
+        self.emit(f"tl.store({name} + {row} * {pitch} + {column}, {tile}{self.pick('', f', mask={row} < {height}')})")
+
+    def tuned_kernel(self):
+        if self.chance(0.15):
+            return self.nest()
+        total = self.dot_loop()
+        if not self.rough(0.5):
+            self.scope.tiles.remove(total)
+            self.epilogue(total)
