@@ -111,7 +111,8 @@ def test_size_of_code(target):
 
 if __name__ == "__main__":
     import torch
-    from kernelnb.compatibility.testing import do_bench
+
+    from kernelnb.testing import do_bench
 
     rows, K, limit = 128 * 132 * 4, 2048, dots.MOST_UNROLLED
     for M, N, BK, warps in [(128, 128, 32, 4), (128, 128, 64, 4), (128, 128, 64, 8), (64, 64, 128, 4)]:
@@ -121,6 +122,5 @@ if __name__ == "__main__":
             arguments = a, b, out, K, M, N, BK, name  # the name keeps the two apart in the cache
             compiled = launch(*arguments, num_warps=warps)
             ms = do_bench(lambda: launch(*arguments, num_warps=warps))  # noqa: B023
-            print(
-                f"{M}x{N}x{BK}, {warps} warps, {name}: {2e-9 * rows * N * K / ms:.1f} TFLOPS, {compiled.n_spills} spills"
-            )
+            tflops = 2e-9 * rows * N * K / ms
+            print(f"{M}x{N}x{BK}, {warps} warps, {name}: {tflops:.1f} TFLOPS, {compiled.n_spills} spills")

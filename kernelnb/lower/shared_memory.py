@@ -24,7 +24,7 @@ from .lowering import Lowering, Rules, Tile, linear, llvm_type
 def addresses(
     low: Lowering, plan: Transfer, base: Register, trip: Register | None = None
 ) -> Iterator[tuple[list[int], Register]]:
-    "The registers and the address of each instruction. In a loop, the bits of `trip` take the last of the plan's `warps`."
+    "The registers and the address of each instruction. Any bases after those of the warps apply to `trip`."
     bases = (*plan.lanes, *[0] * (low.lane_bits - len(plan.lanes)), *plan.warps)
     count = low.lane_bits + log2(low.kernel.num_warps) if trip else len(bases)
     own, swizzle = linear(low.thread, bases[:count]), functools.reduce(operator.or_, bases)
