@@ -54,6 +54,19 @@ def builds(monkeypatch):
     return seen
 
 
+def test_tools_see_through_a_tuner():
+    tuned = triton.autotune([triton.Config(dict(BLOCK=block)) for block in (24, 32)], ["n"])(add_kernel())
+    x, out, grid = np.ones(64, np.float32), np.zeros(64, np.float32), lambda meta: (64 // meta["BLOCK"],)
+    assert not triton.find_races(tuned, grid, x, x, out, 64) and triton.find_races(tuned, grid, x[1:], x, x, 63)
+    assert not triton.find_fault(tuned, grid, x, x, out, 64, target="sm_80") and not out.any()
+
+
+def test_meta_tensors_are_distinct():
+    torch = pytest.importorskip("torch")
+    x, out = (torch.empty(8, device="meta") for _ in range(2))
+    assert add.describe((x, x[4:], out, 4, 4), {}).aliases == dict(x=0, y=0, out=1)
+
+
 def test_version_is_that_of_the_package():
     (settings := ConfigParser()).read(ROOT / "settings.ini")
     assert triton.__version__ == settings["DEFAULT"]["version"]

@@ -18,6 +18,13 @@ from ..base.errors import KernelError
 from ..base.targets import TARGETS
 
 # %% ../../nbs/cli/04_main.ipynb #511b178d
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise KernelError(f"cannot make the folder {str(folder)!r}: {error.strerror}") from None
+
+
 def _demo(options: argparse.Namespace) -> int:
     from kernelnb.cli.demo import demo
 
@@ -44,6 +51,7 @@ def _compile(options: argparse.Namespace) -> int:
 
     chosen = checked_options(dict(num_warps=options.num_warps, num_stages=options.num_stages))
     target = TARGETS[options.target]
+    _make_folder(options.output)
     for name, compiled in compile_script(options.file, target, options.kernel, options.signature, chosen):
         print(f"{name} for {target}: {summary(compiled)}")
         for path in write_stages(compiled, options.output / name):
@@ -59,6 +67,7 @@ def _bench(options: argparse.Namespace) -> int:
 
     if not (names := [name for name in CASES if any(word in name for word in options.only)]):
         raise KernelError(f"no case matches; choose among {', '.join(CASES)}")
+    _make_folder(options.output.parent)
     with tempfile.TemporaryDirectory() as folder:  # so that first launches are cold for both compilers
         os.environ.update(KERNELNB_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
         return 0 if bench(names, options.output, options.small) else 1

@@ -7,6 +7,7 @@ __all__ = ['run_script', 'kernels_in', 'from_signature', 'compile_script', 'writ
 
 # %% ../../nbs/cli/01_scripts.ipynb #26791fac
 import ast
+import importlib.util
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
@@ -31,16 +32,31 @@ def run_script(
     redirect(*packages)
     redirect_folder(folder := path.resolve().parent)
     sys.path.insert(0, str(folder))
+    if absent := [package for package in packages if not importlib.util.find_spec(package.partition(".")[0])]:
+        raise KernelError(f"there is no package `{absent[0]}` to redirect")
     sys.argv[:] = str(path), *arguments
     return runpy.run_path(str(path), {"__builtins__": redirected_builtins()}, name)
 
 # %% ../../nbs/cli/01_scripts.ipynb #33f9d872
 def kernels_in(namespace: dict[str, Any], wanted: str | None) -> dict[str, JITFunction]:
     "The kernels among a script's globals, out of their tuners."
-    found: dict[str, Any] = {name: value for name, value in namespace.items() if isinstance(value, KernelInterface)}
+    found: dict[str, Any] = {
+        name: value for name, value in namespace.items() if issubclass(type(value), KernelInterface)
+    }
     if wanted and wanted not in found:
         raise KernelError(f"the file has no kernel `{wanted}`; it has {', '.join(found) or 'none at all'}")
     return {name: getattr(kernel, "kernel", kernel) for name, kernel in found.items() if wanted in (None, name)}
+
+
+def _with_imported(namespace: dict[str, Any], modules: set[str]) -> dict[str, Any]:
+    "A script's globals, and the kernels that it lacks from these modules, as `module.kernel`."
+    found, seen = dict(namespace), set(kernels_in(namespace, None).values())
+    for module in sorted(modules):
+        for name, kernel in kernels_in(getattr(sys.modules[module], "__dict__", {}), None).items():
+            if kernel not in seen:
+                found[f"{module}.{name}"] = kernel
+                seen.add(kernel)
+    return found
 
 
 def _constant(text: str) -> Any:
@@ -61,12 +77,14 @@ def from_signature(kernel: JITFunction, signature: str) -> ASTSource:
     }
     return ASTSource(kernel, dict(zip(kernel.arg_names, entries)), constants)
 
-# %% ../../nbs/cli/01_scripts.ipynb #0420d955
+# %% ../../nbs/cli/01_scripts.ipynb #4a11f18f
 def compile_script(
     path: Path, target: Target, wanted: str | None, signature: str | None, options: dict[str, Any]
 ) -> Iterator[tuple[str, CompiledKernel]]:
     "The kernels of a file, compiled, each with a name for its files."
-    kernels = kernels_in(run_script(path, name=path.stem if signature else "__main__"), wanted)
+    before = set(sys.modules)
+    namespace = run_script(path, name=path.stem if signature else "__main__")
+    kernels = kernels_in(namespace if signature else _with_imported(namespace, set(sys.modules) - before), wanted)
     if signature:
         if len(kernels) != 1:
             raise KernelError(
@@ -74,7 +92,8 @@ def compile_script(
             )
         yield from ((name, compile(from_signature(k, signature), target, options)) for name, k in kernels.items())
         return
-    if not any(kernel.variants for kernel in kernels.values()):
+    kernels = {name: kernel for name, kernel in kernels.items() if getattr(kernel, "variants", None)}
+    if not kernels:
         example = "--signature '*fp32:16, i32, 1024'"
         raise KernelError(f"the file launched none of its kernels, so give their types, as in {example}")
     for name, kernel in kernels.items():

@@ -10,6 +10,7 @@ __all__ = ['Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Param
 
 # %% ../../nbs/ir/01_core.ipynb #cdbc0124
 import enum
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -135,7 +136,10 @@ class Op:
         return self.operands[sum(self.counts[:index])] if self.counts[index] else None
 
     def __getitem__(self, name: str) -> Value:
-        index = self.kind.operands.index(name)
+        try:
+            index = self.kind.operands.index(name)
+        except ValueError:
+            raise ValueError(f"`{self.kind}` has no operand `{name}`; it has {self.kind.operands}") from None
         if not self.counts[index]:
             raise IndexError(f"this `{self.kind}` has no `{name}`")
         return self.operands[index and sum(self.counts[:index])]
@@ -297,6 +301,10 @@ class Kernel:
     def remark(self, op: Op, topic: str, message: str, missed: bool = False) -> None:
         if (remark := Remark(topic, message, op.location, missed)) not in self.remarks:
             self.remarks.append(remark)
+
+    def __str__(self) -> str:
+        "The text form, so that `print(kernel)` works inside a pass. The printer is a later chapter."
+        return importlib.import_module("kernelnb.ir.printer").to_text(self)
 
 
 Pass = Callable[[Kernel], None]  # edits valid IR, in place, into valid IR

@@ -72,7 +72,8 @@ def is_torch_tensor(value: Any) -> bool:
 
 def _torch_storage(tensor: Any) -> Bytes:
     storage = tensor.untyped_storage()
-    return storage.data_ptr(), storage.data_ptr() + len(storage)
+    low = id(storage) << 48 if tensor.is_meta else storage.data_ptr()  # one with no memory is given room of its own
+    return low, low + len(storage)
 
 
 def _bytes_of(array: Any) -> Bytes | None:

@@ -68,6 +68,9 @@ class _Wrapper(KernelInterface):
             raise CompilationError(f"`@autotune` and `@heuristics` go above `@jit`, and {fn!r} is not a kernel")
         self.base_fn, self.__name__ = self.kernel.fn, self.kernel.__name__
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise LaunchError(f"`{self.__name__}` needs a grid: launch it as `{self.__name__}[grid](...)`")
+
     @property
     def pipeline(self) -> Any:
         "The passes are those of the kernel inside."
@@ -76,6 +79,13 @@ class _Wrapper(KernelInterface):
     @pipeline.setter
     def pipeline(self, edit: Any) -> None:
         self.kernel.pipeline = edit
+
+    def through(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        "`action(kernel, *args, **kwargs)` for the kernel inside, with our arguments filled in."
+        raise NotImplementedError
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        return self.through(lambda fn, /, *args, **kwargs: fn.compile(*args, **kwargs), args, kwargs)
 
 
 class Heuristics(_Wrapper):
@@ -93,8 +103,8 @@ class Heuristics(_Wrapper):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn.run(*args, **self._complete(args, kwargs))
 
-    def compile(self, *args: Any, **kwargs: Any) -> Any:
-        return self.fn.compile(*args, **self._complete(args, kwargs))
+    def through(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return action(self.fn, *args, **self._complete(args, kwargs))
 
 
 def heuristics(values: dict[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
@@ -157,9 +167,9 @@ class _Candidates(_Wrapper):
                 errors.append(error)
         raise errors[0]
 
-    def compile(self, *args: Any, **kwargs: Any) -> Any:
-        "The first candidate that compiles for `target`."
-        return self._first(self.fn.compile, args, kwargs)[1]
+    def through(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        "This takes the first candidate that compiles."
+        return self._first(functools.partial(action, self.fn), args, kwargs)[1]
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
         "Compile every candidate."

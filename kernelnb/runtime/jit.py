@@ -69,11 +69,12 @@ def blaming_the_caller() -> Iterator[None]:
         yield
     except KernelError as error:
         frame = sys._getframe()
-        ours = ("kernelnb.runtime", "kernelnb.cli", "kernelnb.workbench", "contextlib")
+        ours = ("kernelnb.runtime", "kernelnb.compiler", "kernelnb.workbench", "contextlib")
         while frame.f_back and frame.f_globals.get("__name__", ours[0]).startswith(ours):
             frame = frame.f_back
-        file, line = frame.f_code.co_filename, frame.f_lineno
-        error.location = error.location or Location(file, line, linecache.getline(file, line).rstrip())
+        if not error.location and not frame.f_globals.get("__name__", "").startswith("kernelnb.cli"):
+            file, line = frame.f_code.co_filename, frame.f_lineno
+            error.location = Location(file, line, linecache.getline(file, line).rstrip())
         raise
 
 # %% ../../nbs/runtime/08_jit.ipynb #ffbf4d39
@@ -93,7 +94,7 @@ class KernelInterface(Generic[T]):
         "Compile for the place where these arguments would run."
         return self.run(*args, grid=grid, warmup=True, **kwargs)
 
-
+# %% ../../nbs/runtime/08_jit.ipynb #76cf7302
 def _launch_and_print(compiled: CompiledKernel, call: Call, device: Any, sizes: tuple[int, int, int]) -> CompiledKernel:
     "Launch a kernel that prints to a log, wait for it, and print the log."
     printing, values = importlib.import_module("kernelnb.amd.printing"), list(call.values.values())
@@ -141,10 +142,20 @@ class Compilable(KernelFunction):
             self, args, kwargs, *map(self._names, (self.do_not_specialize, self.do_not_specialize_on_alignment))
         )
 
+    def passes(self, target: Target) -> tuple[Pass, ...]:
+        usual = list(standard_passes(target))
+        try:
+            if callable(self._pipeline) and (chosen := self._pipeline(usual)) is not None:
+                return tuple(chosen)
+        except AttributeError as error:
+            if error.obj is not usual:  # if it is, this was a pass, which expected the kernel's IR
+                raise
+        raise LaunchError("a `pipeline` is a function from a list of passes to another, such as `insert_pass(mine)`")
+
     def variant(self, descriptions: tuple[Any, ...], options: dict[str, Any], target: Target | None) -> CompiledKernel:
         "The kernel compiled for arguments so described: from memory, from the disk, or afresh."
-        passes = self._pipeline(list(standard_passes(target))) if target else standard_passes(None)
-        job = Job(self, descriptions, dict(debug=self.debug) | options, target, tuple(passes))
+        passes = self.passes(target) if target else tuple(standard_passes(None))
+        job = Job(self, descriptions, dict(debug=self.debug) | options, target, passes)
         if job.key not in self.variants:
             self.variants[job.key] = CompiledKernel(job)
         return self.variants[job.key]

@@ -129,6 +129,7 @@ def views_in(path: str, value: Any) -> Iterator[tuple[str, View]]:
 
 
 def _divisibility(number: int) -> int:
+    "The greatest power of two, up to 16, that divides `number`: its lowest set bit."
     return number & -number & 15 or 16
 
 

@@ -26,6 +26,7 @@ from ..ir.ops import DOT
 from ..ir.printer import to_text
 from ..ir.verifier import verify
 from ..runtime.arrays import HOST, host_region
+from ..runtime.autotuner import Autotuner, Heuristics
 from ..runtime.compiling import Job, name_of, run_passes, standard_passes
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import Grid, scalar, three_sizes
@@ -72,7 +73,7 @@ class Trial:
 
     def __init__(self, call: Call, grid: Grid):
         if elsewhere := [path for path, view in call.views.items() if view.device != HOST]:
-            raise LaunchError(f"passes are checked in the interpreter, so `{elsewhere[0]}` must be a host array")
+            raise LaunchError(f"this check runs in the interpreter, so `{elsewhere[0]}` must be a host array")
         self.call, self.grid = call, grid
         self.regions = [host_region(*pair) for pair in call.views.items()]
         self.saved = [(region.data, region.data.copy()) for region in self.regions if region.data.flags.writeable]
@@ -211,13 +212,16 @@ def find_fault(
 ) -> Verdict:
     "Name the first pass that changes what `kernel[grid](*args, **kwargs)` computes. The arrays are left as they were."
     with blaming_the_caller():
+        if isinstance(kernel, (Autotuner, Heuristics)):
+            kwargs |= dict(target=target, tolerance=tolerance)
+            return kernel.through(lambda fn, /, *args, **kwargs: find_fault(fn, grid, *args, **kwargs), args, kwargs)
         if not isinstance(kernel, JITFunction):
-            raise LaunchError(f"`find_fault` takes a `@jit` function, not {kernel!r}; for a tuned one, pass its `fn`")
+            raise LaunchError("call it as `find_fault(kernel, grid, *arguments)`, where `kernel` is a `@jit` function")
         if not (target := target or simulated_target()):
             raise LaunchError("say whose passes to check, as in `find_fault(..., target='sm_90')`")
         call, chip = kernel.describe(args, kwargs), find_target(target)
         trial = Trial(call, three_sizes(grid(dict(call.arguments)) if callable(grid) else grid))
-        passes = tuple(kernel.pipeline(list(standard_passes(chip))))
+        passes = kernel.passes(chip)
         job = Job(kernel, call.descriptions, dict(debug=kernel.debug) | call.options, chip, passes)
         with contextlib.suppress(Exception):  # a pass that fails here fails again in the search
             if limit := run_passes(job).attrs.get("stage_limit"):

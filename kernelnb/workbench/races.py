@@ -19,6 +19,7 @@ from ..base.types import pointee_of
 from ..interpreter.accesses import Window
 from ..ir import ops
 from ..ir.core import Op, Value
+from ..runtime.autotuner import Autotuner, Heuristics
 from ..runtime.compiling import Job, run_passes, standard_passes
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import scalar, three_sizes
@@ -140,8 +141,10 @@ MOST_PROGRAMS = 4096  # each has a clock with an entry for every other
 def find_races(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Races:
     "The races on global memory in `kernel[grid](*args, **kwargs)`. The arrays are left as they were."
     with blaming_the_caller():
+        if isinstance(kernel, (Autotuner, Heuristics)):
+            return kernel.through(lambda fn, /, *args, **kwargs: find_races(fn, grid, *args, **kwargs), args, kwargs)
         if not isinstance(kernel, JITFunction):
-            raise LaunchError(f"`find_races` takes a `@jit` function, not {kernel!r}; for a tuned one, pass its `fn`")
+            raise LaunchError("call it as `find_races(kernel, grid, *arguments)`, where `kernel` is a `@jit` function")
         call = kernel.describe(args, kwargs)
         trial = Trial(call, three_sizes(grid(dict(call.arguments)) if callable(grid) else grid))
         if (programs := math.prod(trial.grid)) > MOST_PROGRAMS:

@@ -6,6 +6,7 @@
 __all__ = ['Placement', 'placement']
 
 # %% ../../nbs/workbench/04_values.ipynb #c914264a
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,9 @@ class Placement:
         if isinstance(self.layout, SharedLayout):
             return plot_banks(self.layout, self.type.element.bytes, title)
         return (plot_cells if isinstance(self.layout, TensorLayout) else plot_layout)(self.layout, title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.plot().save(path)
 
     def _repr_png_(self) -> bytes:
         return self.plot()._repr_png_()
