@@ -12,9 +12,10 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 
 import numpy as np
-from simulator_cases import KERNELS, scaled
+from simulator_cases import KERNELS, expert, scaled
 from triton_harness import launcher, our_assembly, triton_case
 from yardstick_cases import (
     attention,
@@ -44,10 +45,17 @@ ROWS = {
     "mxfp8": lambda: scaled("e4m3", "e4m3", 32, 128, False, CHIP, None),
     "mxfp4": lambda: scaled("e2m1", "e2m1", 32, 128, False, CHIP, None),
     "nvfp4": lambda: scaled("e2m1", "e2m1", 16, 128, False, CHIP, None),
+    "mxfp8, aligned scales": lambda: with_constant_depth(scaled("e4m3", "e4m3", 32, 128, False, CHIP, None)),
+    "nvfp4, aligned scales": lambda: with_constant_depth(scaled("e2m1", "e2m1", 16, 128, False, CHIP, None)),
     "mxfp8, tiled scales": lambda: scaled("e4m3", "e4m3", 32, 256, True, CHIP, None),
     "nvfp4, tiled scales": lambda: scaled("e2m1", "e2m1", 16, 256, True, CHIP, None),
+    "gather and scatter": lambda: expert(128, 64, num_stages=3),
 }
 COLUMNS = "registers", "spills", "shared bytes", "tensor columns", "main loop"
+
+
+def with_constant_depth(case):
+    return replace(case, kernel="scaled_aligned", options=case.options | dict(num_stages=3))
 
 
 def disassemble(binary):
@@ -98,7 +106,9 @@ def figures(assembly):
 
 def compare(name):
     case = ROWS[name]()
-    ours, theirs = (load_kernels(who, *[KERNELS] * (case.kernel == "scaled")) for who in ("kernelnb", "triton"))
+    ours, theirs = (
+        load_kernels(who, *[KERNELS] * case.kernel.startswith(("scaled", "expert"))) for who in ("kernelnb", "triton")
+    )
     return figures(our_assembly(launcher(ours, case), CHIP.name)), figures(triton_case(theirs, case, CHIP))
 
 

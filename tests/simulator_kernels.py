@@ -42,6 +42,15 @@ def scaled(
 
 
 @triton.jit
+def scaled_aligned(
+    a, sa, b, sb, c, K: tl.constexpr, M: tl.constexpr, N: tl.constexpr, BK: tl.constexpr,
+    FA: tl.constexpr, FB: tl.constexpr, GROUP: tl.constexpr, TILED: tl.constexpr,
+):  # fmt: skip
+    """With K a constant, the rows of scales are known to be aligned."""
+    scaled(a, sa, b, sb, c, K, M, N, BK, FA, FB, GROUP, TILED)
+
+
+@triton.jit
 def specialised(a, b, c, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     acc = tl.zeros((BM, BN), tl.float32)
     for k in tl.range(0, K, BK, warp_specialize=True):
@@ -55,6 +64,19 @@ def gather_scatter(x, out, rows, R: tl.constexpr, C: tl.constexpr):
     dx = tl.make_tensor_descriptor(x, [R, C], [C, 1], [1, C])
     dout = tl.make_tensor_descriptor(out, [R, C], [C, 1], [1, C])
     dout.scatter(dx.gather(index, 0), R - 1 - tl.arange(0, R), 0)
+
+
+@triton.jit
+def expert(a, b, out, rows, M, K, depth, R: tl.constexpr, BK: tl.constexpr, MOVING: tl.constexpr):
+    first = tl.load(rows + tl.arange(0, R))
+    source = tl.make_tensor_descriptor(a, [M, K], [K, 1], [1, BK])
+    weights = tl.make_tensor_descriptor(b, [K, 64], [64, 1], [BK, 64])
+    total = tl.zeros((R, 64), tl.float32)
+    for k in range(0, depth, BK):
+        index = tl.load(rows + k // BK * R + tl.arange(0, R)) if MOVING else first
+        tile = source.gather(index, k)
+        total = tl.dot(tile, weights.load([k, 0]), total)
+    tl.make_tensor_descriptor(out, [M, 64], [64, 1], [1, 64]).scatter(total, first, 0)
 
 
 @triton.jit

@@ -1,12 +1,14 @@
 """The Blackwell back end, in the interpreter after each pass, in the simulator, and before NVIDIA's assembler."""
 
+import contextlib
 from functools import partial
 
 import numpy as np
 import pytest
+from compare_blackwell import COLUMNS, LIMIT, ROWS, compare
 from conftest import run_on_gpu
 from ml_dtypes import float8_e4m3fn
-from simulator_cases import KERNELS, scaled
+from simulator_cases import KERNELS, expert, scaled
 from triton_harness import launcher
 from yardstick_cases import load_kernels
 
@@ -112,27 +114,76 @@ def test_shapes(type, result, M, N, BK, warps, transposed):
     assert compiled.grep(r"tcgen05\.mma")
 
 
-@kernelnb.jit
-def gathered_product(a, b, out, rows, M, K):
-    index = tl.load(rows + tl.arange(0, 64))
-    source = tl.make_tensor_descriptor(a, [M, K], [K, 1], [1, 32])
-    weights = tl.make_tensor_descriptor(b, [K, 64], [64, 1], [32, 64])
-    total = tl.zeros((64, 64), tl.float32)
-    for k in range(0, K, 32):
-        total = tl.dot(source.gather(index, k), weights.load([k, 0]), total)
-    tl.make_tensor_descriptor(out, [M, 64], [64, 1], [1, 64]).scatter(total, index, 0)
-
-
-def test_a_gather_is_pipelined_and_a_scatter_clipped():
-    random = np.random.default_rng(0)
-    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in [(80, 160), (160, 64)])
-    rows, out = random.permutation(96)[:64].astype(np.int32) - 4, np.zeros((80, 64), np.float32)
+def run_expert(case):
     with kernelnb.simulate("sm_100"):
-        compiled = gathered_product[(1,)](a, b, out, rows, 80, 160, num_stages=3)
-    np.testing.assert_array_equal(out, np.where(np.isin(np.arange(80), rows)[:, None], a @ b, 0))
-    messages = " ".join(remark.message for remark in compiled.remarks)
-    assert "2 trips ahead, by asynchronous copies" in messages and "2 trips ahead, by the copy engine" in messages
+        compiled = launcher(load_kernels("kernelnb", KERNELS), case)()
+    case.check()
+    return compiled, " ".join(remark.message for remark in compiled.remarks)
+
+
+@pytest.mark.parametrize("bulk", [True, False])
+def test_a_gather_is_pipelined_and_a_scatter_clipped(bulk):
+    compiled, messages = run_expert(expert(num_stages=3, bulk_copies=bulk))
+    assert messages.count(f"2 trips ahead, by {'the copy engine' if bulk else 'asynchronous copies'}") == 2
     assert "runs on into the next trip" in messages
+    assert bool(compiled.grep("gather4")) == bool(compiled.grep("scatter4")) == bulk
+    pytest.importorskip("cuda.bindings")
+    assert compiled.asm["cubin"][:4] == b"\x7fELF"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        *(dict(num_stages=stages, trips=trips) for stages in (1, 2, 4) for trips in (0, 1, 6)),
+        dict(rows=128, BK=128, num_warps=8, num_stages=2),
+        dict(rows=16, BK=16, num_warps=1),
+        dict(rows=16, BK=64, num_warps=8, moving=True),
+        dict(rows=256, BK=16, index=np.int64, moving=True, num_stages=4),
+    ],
+    ids=str,
+)
+def test_gathers_of_every_shape(options):
+    compiled, _ = run_expert(expert(**options))
+    assert compiled.grep("gather4") and compiled.grep("scatter4")
+
+
+@kernelnb.jit
+def move_rows(x, out, rows, column, START: tl.constexpr, WIDTH: tl.constexpr):
+    index = tl.load(rows + tl.arange(0, 8))
+    source = tl.make_tensor_descriptor(x + START if START else x, [15, 64], [64, 1], [1, WIDTH])
+    target = tl.make_tensor_descriptor(out, [16, 64], [64, 1], [1, WIDTH])
+    for step in range(2):
+        target.scatter(source.gather(index, column + 16 * step), index + step, column + 16 * step)
+
+
+@pytest.mark.parametrize(
+    ("column", "start", "width", "in_place", "forms"),
+    [
+        (16, 0, 32, False, "gather4 scatter4"),
+        (-16, 0, 32, False, "gather4 scatter4"),
+        (3, 0, 32, False, ""),
+        (16, 64, 32, False, "scatter4"),
+        (16, 0, 4, False, ""),
+        (16, 0, 32, True, "gather4"),
+    ],
+)
+def test_rows_that_the_engine_cannot_take(column, start, width, in_place, forms):
+    x, rows = np.arange(1024, dtype=np.float32).reshape(16, 64), np.int32([3, 4, 14, -1, 15, 9, 0, 7])
+    results = []
+    for place in (contextlib.nullcontext(), kernelnb.simulate("sm_100")):
+        results.append(out := x.copy() if in_place else np.zeros_like(x))
+        with place:
+            compiled = move_rows[(1,)](out if in_place else x, out, rows, column, start, width)
+    np.testing.assert_array_equal(*results)
+    assert out[4, 16 + max(column, 0)] == x[3 + start // 64, 16 + max(column, 0)]
+    assert [form for form in ("gather4", "scatter4") if compiled.grep(form)] == forms.split()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROWS)
+def test_no_figure_is_far_over_tritons(name):
+    assert [column for column, ours, theirs in zip(COLUMNS, *compare(name)) if ours > LIMIT * theirs] == []
 
 
 @pytest.mark.gpu

@@ -26,6 +26,7 @@ class Window:
     sizes: list[int]
     strides: list[int]
     offsets: list[int]
+    rows: Array | None
 
     def spelt_out(self) -> tuple[Array, Array]:
         "The address of each element, and whether it is in bounds."
@@ -34,7 +35,7 @@ class Window:
             raise ExecutionError("a tensor descriptor whose base and outer strides are not all multiples of 16 bytes")
         addresses, inside = np.int64(self.base), np.True_
         for axis, steps in enumerate(np.indices(attrs["shape"], np.int64, sparse=True)):
-            at = steps + self.offsets[axis]
+            at = steps + self.offsets[axis] if axis or self.rows is None else self.rows[steps].astype(np.int64)
             addresses = addresses + at * self.strides[axis] * size
             inside = inside & (at < self.sizes[axis]) if axis in attrs.get("upper", ()) else inside
             inside = inside & (at >= 0) if axis in attrs.get("lower", ()) else inside
@@ -42,8 +43,9 @@ class Window:
 
 
 @rule(ops.WINDOW)
-def _window(program: Program, op: Op, base: Array, *groups: list[Array]) -> Window:
-    return Window(op, int(base), *([int(scalar) for scalar in group] for group in groups))
+def _window(program: Program, op: Op, base: Array, *groups: Any) -> Window:
+    sizes, strides, offsets = ([int(scalar) for scalar in group] for group in groups[:3])
+    return Window(op, int(base), sizes, strides, offsets, rows=groups[3])
 
 # %% ../../nbs/interpreter/04_accesses.ipynb #836a8e2f
 def _check_width(op: Op, addresses: Array, active: Array, size: int) -> None:

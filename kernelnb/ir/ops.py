@@ -9,7 +9,8 @@ __all__ = ['KINDS', 'Rule', 'ADD', 'SUB', 'MUL', 'DIV', 'REM', 'MINIMUM', 'MAXIM
            'VOLATILE_ASSEMBLY', 'CONSTANT', 'ARANGE', 'PROGRAM_ID', 'NUM_PROGRAMS', 'SPLAT', 'BROADCAST', 'RESHAPE',
            'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'WINDOW', 'LOAD',
            'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT',
-           'ASSERT', 'declare', 'require', 'alike', 'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access']
+           'ASSERT', 'declare', 'require', 'alike', 'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access',
+           'is_bounded']
 
 # %% ../../nbs/ir/02_ops.ipynb #57dd6fc1
 import math
@@ -17,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..base.errors import IRError
-from ..base.types import Type, int1, int32, pointee_of
+from ..base.types import Type, int1, int32, int64, pointee_of
 from .core import Op, OpKind, Trait, Value
 from .types import TileType, WindowType, tile_of, with_element
 
@@ -237,10 +238,13 @@ SCALED_DOT = declare("scaled_dot a b accumulator a_scale? b_scale?", lambda op: 
 
 # %% ../../nbs/ir/02_ops.ipynb #1fa0e620
 def _window(op: Op) -> Sequence[Type]:
-    shape, scalars = op.attrs["shape"], op.operands[1:]
+    shape, rows = op.attrs["shape"], op.get("rows")
+    scalars = [value for value in op.operands[1:] if value is not rows]
     require(op["base"].type.element.is_ptr() and not op["base"].type.shape, op, "needs one base pointer")
     require(all(not value.type.shape and value.type.element.is_int() for value in scalars), op, "needs scalar integers")
-    require(op.counts[1:] == [len(shape)] * 3, op, "needs a size, a stride and an offset for each axis")
+    require(op.counts[1:4] == [len(shape)] * 3, op, "needs a size, a stride and an offset for each axis")
+    picks = rows and len(shape) == 2 and rows.type.shape == shape[:1] and rows.type.element in (int32, int64)
+    require(not rows or picks, op, "needs two axes, and an integer for each row")
     return [WindowType(shape, op["base"].type.element)]
 
 
@@ -260,12 +264,18 @@ def is_access(op: Op) -> bool:
     return "pointer" in op.kind.reads or "pointer" in op.kind.writes
 
 
+def is_bounded(access: Op) -> bool:
+    "Whether an access goes through a window that has bounds."
+    window = access["pointer"].defined_by(WINDOW)
+    return bool(window and (window.attrs.get("upper") or window.attrs.get("lower")))
+
+
 def _store(op: Op) -> Sequence[Type]:
     return access_rule(op)[:0]
 
 
 _UPDATES: dict[str, Any] = dict(reads=("pointer",), writes=("pointer",), predicate="mask")
-WINDOW = declare("window base sizes* strides* offsets*", _window, Trait.PURE, Trait.LOCAL)
+WINDOW = declare("window base sizes* strides* offsets* rows?", _window, Trait.PURE, Trait.LOCAL)
 # Optional attributes: cache, eviction, volatile; for atomics: semantics, scope.
 LOAD = declare("load pointer mask? other?", access_rule, reads=("pointer",), predicate="mask")
 STORE = declare("store pointer value mask?", _store, writes=("pointer",), predicate="mask")

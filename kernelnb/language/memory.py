@@ -46,13 +46,16 @@ def _pointers(pointer: Any, what: str) -> tensor:
     return pointer
 
 
+def _index_type(value: tensor) -> ScalarType:
+    return int32 if value.dtype.bits < 32 or value.dtype is int32 else int64
+
+
 def _scalars(values: Any, what: str, rank: int) -> tuple[tensor, ...]:
     values = unwrap(values)
     scalars = [to_tensor(value) for value in (values if isinstance(values, tuple) else [values])]
     check(len(scalars) == rank, f"expected {rank} {what}, one for each axis of the block, but got {len(scalars)}")
     check(all(value.dtype.is_int() and value.numel == 1 for value in scalars), f"the {what} must be scalar integers")
-    widths = [int32 if value.dtype.bits < 32 or value.dtype is int32 else int64 for value in scalars]
-    return tuple(convert(reshape(value, ()), width) for value, width in zip(scalars, widths))
+    return tuple(convert(reshape(value, ()), _index_type(value)) for value in scalars)
 
 
 class _Strided(Aggregate):
@@ -61,11 +64,12 @@ class _Strided(Aggregate):
     strides: tuple[tensor, ...]
     block_shape: tuple[int, ...]
 
-    def _window(self, offsets: Any, checked: tuple[int, ...], **attrs: Any) -> tensor:
+    def _window(self, offsets: Any, checked: tuple[int, ...], rows: tensor | None = None, **attrs: Any) -> tensor:
         groups = self.shape, self.strides, _scalars(offsets, "offsets", len(self.block_shape))
         handles = [[value.handle for value in group] for group in groups]
-        attrs.update(shape=checked_shape(self.block_shape), lower=checked, upper=checked)
-        return tensor(current().builder(ops.WINDOW, self.base.handle, *handles, **attrs))
+        shape, picked = (self.block_shape, None) if rows is None else ((rows.numel, self.block_shape[1]), rows.handle)
+        attrs.update(shape=checked_shape(shape), lower=checked, upper=checked)
+        return tensor(current().builder(ops.WINDOW, self.base.handle, *handles, picked, **attrs))
 
 
 def _strided_fields(what: str, base: Any, shape: Any, strides: Any, block_shape: Any) -> tuple[Any, ...]:
@@ -230,26 +234,26 @@ class tensor_descriptor(_Strided):
     def _at(self, offsets: Any) -> tensor:
         return self._window(offsets, tuple(range(len(self.block_shape))), descriptor=True)
 
-    def load(self, offsets: Any) -> tensor:
-        window, other = self._at(offsets), _padding(self.padding, self.dtype)
+    def _read(self, window: tensor) -> tensor:
+        other = _padding(self.padding, self.dtype)
         return emit(ops.LOAD, window, None, None if other is None else _data(other, window))
+
+    def load(self, offsets: Any) -> tensor:
+        return self._read(self._at(offsets))
 
     def store(self, offsets: Any, value: Any) -> None:
         store(self._at(offsets), value)
 
-    def _rows(self, rows: Any, first_column: Any) -> tuple[tensor, tensor]:
+    def _rows(self, rows: Any, first_column: Any) -> tensor:
         check(self.block_shape[:-1] == (1,), "gather and scatter need a descriptor whose block is [1, columns]")
         check(len(to_tensor(rows).shape) == 1 and rows.dtype.is_int(), "the rows must be a 1-D tile of integers")
-        row, column = rows[:, None], (first_column + arange(0, self.block_shape[1]))[None, :]
-        mask = (row >= 0) & (row < self.shape[0]) & (column >= 0) & (column < self.shape[1])
-        return self.base + row.to(int64) * self.strides[0] + column * self.strides[1], mask
+        return self._window([0, first_column], (0, 1), convert(rows, _index_type(rows)), descriptor=True)
 
     def gather(self, x_offsets: tensor, y_offset: Any) -> tensor:
-        return load(*self._rows(x_offsets, y_offset), other=_padding(self.padding, self.dtype))
+        return self._read(self._rows(x_offsets, y_offset))
 
     def scatter(self, value: tensor, x_offsets: tensor, y_offset: Any) -> None:
-        pointers, mask = self._rows(x_offsets, y_offset)
-        store(pointers, value, mask)
+        store(self._rows(x_offsets, y_offset), value)
 
 
 def _descriptor_atomic(operation: str) -> Callable[..., None]:

@@ -24,6 +24,7 @@ from .mma import MMA, select_mma
 from .mma_lowering import lower_mmas
 from .overlap import TURNS, alternate_warpgroups, overlap_dots
 from .own_stores import store_by_warpgroups
+from .row_copies import ROW_COPIES, claim_row_copies
 from .scheduling import schedule_programs
 from .specialise import SPECIALISED, register_budget, specialise_warps
 from .tcgen05 import select_tcgen05
@@ -41,7 +42,7 @@ def passes(target: Target) -> list[Pass]:
     "The passes from the front end's IR to what `lower` takes."
     blackwell = target.has("tcgen05")
     return [
-        *[claim_scaled_dots] * blackwell,
+        *[claim_scaled_dots, claim_row_copies] * blackwell,
         *OPENING,
         cast_small_integers,
         *[swap_operands, select_wgmma] * target.has("wgmma"),
@@ -64,7 +65,8 @@ def passes(target: Target) -> list[Pass]:
     ]
 
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
-RULES = Rules(COMMON_RULES | BASICS | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS | TENSOR_MEMORY)
+RULES = Rules(COMMON_RULES | BASICS | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
+RULES |= TENSOR_MEMORY | ROW_COPIES
 
 
 def lower(kernel: Kernel) -> str:

@@ -26,6 +26,7 @@ from .instructions import operands, ptx
 from .machine import PtxLowering, cluster_rank, leader
 from .tensor_maps import SHIFT_BITS, BulkPlan, TensorMaps, Unfit
 from ..passes.accesses import enclosing_loop
+from ..passes.rows import row_window, spell_out
 
 # %% ../../nbs/nvidia/06_bulk_copies.ipynb #a29377dc
 def _is_descriptor(access: Op) -> bool:
@@ -40,10 +41,15 @@ def _own_layout(access: Op) -> SharedLayout:
     )
 
 
+def _issuers(access: Op) -> dict:
+    "One thread issues a copy, unless it is by rows."
+    return {"by_all": True} if row_window(access) else {}
+
+
 def _use_bulk_load(load: Op, maps: TensorMaps) -> None:
     stage = next((user for user in load.result.users if user.kind is machine_ops.TO_SHARED), None)
     layout = stage.attrs["layout"] if stage else _own_layout(load)
-    load.attrs["bulk"] = maps.plan(load, layout)
+    load.attrs.update(bulk=maps.plan(load, layout), **_issuers(load))
     build, others = Builder.after(load), set(load.result.users) - {stage}
     buffer = build(machine_ops.TO_SHARED, load.result, layout=layout)
     if others:
@@ -74,19 +80,19 @@ def _use_bulk_store(store: Op, maps: TensorMaps, accesses: list[Op]) -> None:
     layout, build = _own_layout(store), Builder.before(store)
     if math.prod(layout.shape) * store["value"].type.element.bytes > LARGEST_STORE:
         raise Unfit(f"its tile would take more than {LARGEST_STORE} bytes of shared memory")
-    plan = maps.plan(store, layout)
+    plan, issuers = maps.plan(store, layout), _issuers(store)
     window, place = store["pointer"].op, accesses.index(store)
     assert window
 
     def copy(build: Builder) -> list[Value]:
         buffer = build(machine_ops.TO_SHARED, store["value"], layout=layout)
-        accesses[place] = build.create(machine_ops.BULK_STORE, store["pointer"], buffer, bulk=plan)
-        build.create(machine_ops.WAIT_BULK_STORES, [buffer], pending=0, complete=bool(enclosing_loop(store)))
+        accesses[place] = build.create(machine_ops.BULK_STORE, store["pointer"], buffer, bulk=plan, **issuers)
+        build.create(machine_ops.WAIT_BULK_STORES, [buffer], pending=0, complete=bool(enclosing_loop(store)), **issuers)
         return []
 
     def plainly(build: Builder) -> list[Value]:
         if enclosing_loop(store):
-            build.create(machine_ops.WAIT_BULK_STORES, pending=0, complete=True)
+            build.create(machine_ops.WAIT_BULK_STORES, pending=0, complete=True, **issuers)
         build.clone(store, {}).attrs["rare"] = True
         if enclosing_loop(store):  # fence it here, and not on the common path before the next copy
             build.create(machine_ops.FENCE_ASYNC, space="global")
@@ -144,6 +150,8 @@ def choose_bulk_copies(kernel: Kernel) -> None:
                 kernel.remark(
                     access, "bulk", f"this {access.kind.name} cannot use the copy engine (TMA): {reason}", missed=True
                 )
+    for access in [op for op in kernel.find(ops.LOAD, ops.STORE) if row_window(op) and "bulk" not in op.attrs]:
+        spell_out(access)
     kernel.attrs["tensor_maps"] = tuple(maps.maps) if maps else ()
 
 # %% ../../nbs/nvidia/06_bulk_copies.ipynb #c0e31c2a

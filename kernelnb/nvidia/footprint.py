@@ -11,23 +11,25 @@ from ..ir import machine_ops as machine
 from ..ir import ops
 from ..ir.builder import Builder, is_inside
 from ..ir.core import Kernel, Op
-from .channels import readers
 from ..passes.dead_code import remove_dead_code
 from ..passes.dependences import Dependences, holds_dot
 from ..passes.latencies import requested_stages
-from ..passes.routes import Route, route_of, sharers
+from ..passes.routes import Route, route_of, sharers, with_views
 
-# %% ../../nbs/nvidia/37_footprint.ipynb #42a72690
+# %% ../../nbs/nvidia/37_footprint.ipynb #bd6b1e51
+def _through_threads(kernel: Kernel, load: Op) -> bool:
+    buffers = [view for user in sharers(load) for view in with_views(user.result)]
+    users, route = [user for buffer in buffers for user in buffer.users], route_of(kernel, load)
+    is_scale = any(user.get(name) in buffers for user in users for name in ("a_scale", "b_scale"))
+    read_back = any(user.kind is machine.LOAD_BUFFER for user in users)
+    return read_back or route is Route.STAGED or is_scale and route is not Route.BULK
+
+
 def other_stages(kernel: Kernel, loop: Op) -> list[str]:
-    "The places, other than a slot, in which the tiles that `loop` sends through shared memory wait."
-    loads = [op for op in loop.regions[0] if op.kind is ops.LOAD]
-    staged = [load for load in loads if sharers(load)]
+    "What the tiles that `loop` sends through shared memory wait for, other than a slot."
+    staged = [op for op in loop.regions[0] if op.kind is ops.LOAD and sharers(op)]
     indirect = any(op.kind is ops.LOAD for op in Dependences(loop).before(staged))
-    read_back = any(
-        op.kind is machine.LOAD_BUFFER for load in staged for user in sharers(load) for op in readers(user.result)
-    )
-    by_registers = read_back or any(route_of(kernel, load) is Route.STAGED for load in staged)
-    return ["for an index"] * indirect + ["in registers"] * by_registers
+    return ["an index"] * indirect + ["the threads"] * any(_through_threads(kernel, load) for load in staged)
 
 
 def count_slots(kernel: Kernel) -> None:
@@ -37,7 +39,7 @@ def count_slots(kernel: Kernel) -> None:
             if spent := other_stages(kernel, loop):
                 slots = loop.attrs["slots"] = max(stages - len(spent), 1)
                 where = f"shared memory holds {slots} of this loop's {stages} stages"
-                kernel.remark(loop, "pipeline", f"{where}, since its tiles also wait {' and '.join(spent)}")
+                kernel.remark(loop, "pipeline", f"{where}, since its tiles also wait for {' and '.join(spent)}")
 
 # %% ../../nbs/nvidia/37_footprint.ipynb #bf5aa273
 COPIED_REGISTERS = 16  # the most that a thread keeps of a tile that other warps hold too

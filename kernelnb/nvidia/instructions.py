@@ -90,8 +90,7 @@ def load_global(op: Op, pointer: Register, active: Register, otherwise: Tile) ->
     count = len(otherwise)
     text = f"ld{_qualifiers(op, otherwise)} {operands(0, count) if count > 1 else '$0'}, [${count}];"
     words = _in_registers(otherwise)
-    window = op["pointer"].defined_by(ops.WINDOW)
-    if op.attrs.get("lifted") and not (window and (window.attrs.get("upper") or window.attrs.get("lower"))):
+    if op.attrs.get("lifted") and not ops.is_bounded(op):
         words = [Register(word.code, word.type, "undef") for word in words]
     words = ptx_if(active, text, pointer, updates=words)
     return [pointer.code.resize(word, otherwise[0].type) for word in words]

@@ -103,7 +103,8 @@ def _residue(offset: Value, length: int, alignment: Callable[[], Alignment]) -> 
 
 
 def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hashable:
-    if op.has(Trait.ONE_THREAD) and not op.attrs.get("per_warp") or op.attrs.get("first_warp"):
+    spread = op.attrs.get("per_warp") or op.attrs.get("by_all")
+    if op.has(Trait.ONE_THREAD) and not spread or op.attrs.get("first_warp"):
         return FIRST_THREAD
     if op.attrs.get("pinned") and all(op.attrs["layout"].threads):  # in tensor memory, each cell has its own thread
         return op.attrs["layout"], root_of(operand)
@@ -178,6 +179,8 @@ class Memory:
         elif "buffers" in op.kind.operands:
             barrier, maker = op.get("barrier"), FIRST_THREAD if op.attrs.get("first_warp") else None
             effects.starts = {Access(place, False): maker for place in self.places(barrier)} if barrier else {}
+            if op.attrs.get("complete") and not op.group("buffers"):  # a wait for the sake of global memory alone
+                effects.finishes[Access(EVERY_ARRAY, True)] = None
         elif "pointer" in op.kind.reads and "pointer" in op.kind.writes:
             semantics = op.attrs.get("semantics") or "acq_rel"
             for accesses, orders in ((effects.starts, "release"), (effects.finishes, "acquire")):

@@ -73,9 +73,7 @@ def convert_directly(builder: Builder, op: Op) -> Outcome:
 @CANONICAL.on(ops.LOAD, ops.STORE, ops.ATOMIC, machine_ops.ASYNC_COPY)
 def plain_mask(builder: Builder, op: Op) -> Outcome:
     mask, other = op.get("mask"), op.get("other")
-    window = op["pointer"].defined_by(ops.WINDOW)
-    bounded = window and (window.attrs.get("upper") or window.attrs.get("lower"))
-    if other and (is_exactly(other, 0) or not (mask or bounded)):
+    if other and (is_exactly(other, 0) or not (mask or ops.is_bounded(op))):
         op["other"] = None
     elif mask and constant_of(mask):
         op["mask"] = None

@@ -19,6 +19,7 @@ from .flatten import flatten_loops
 from .integer_division import simplify_integers
 from .reciprocals import share_reciprocals
 from .repeated_loads import shrink_repeated_loads
+from .rows import spell_out_rows
 from .scaled_dots import unpack_scaled_dots
 from .scratch import plan_scratch
 from .simplify import simplify
@@ -30,6 +31,7 @@ from .wrapped_indices import unwrap_indices
 
 # %% ../../nbs/passes/70_common.ipynb #607e5bc0
 OPENING: list[Pass] = [
+    spell_out_rows,
     widen_offsets,
     unpack_scaled_dots,
     unroll_loops,
