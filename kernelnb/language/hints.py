@@ -115,6 +115,7 @@ def static_assert(cond: Any, msg: str = "") -> None:
 def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
     check(isinstance(prefix, str), f"the first thing to print must be a string, not {prefix!r}")
     values = [to_tensor(value).handle for value in args]
+    prefix = f" {prefix.strip().removesuffix(':')}: " if values else f" {prefix.strip()}"  # it follows the program's id
     current().builder.create(ops.PRINT, values, prefix=prefix, hex=bool(hex))
 
 

@@ -20,7 +20,7 @@ from ..base.types import ScalarType, int1, int32, int64, pointee_of
 from ..ir import ops
 from .aggregates import Aggregate, replaced
 from .constants import unwrap
-from .shapes import arange, reshape
+from .shapes import reshape
 from kernelnb.language.tensors import (
     block_type,
     check,

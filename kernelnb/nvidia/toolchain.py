@@ -76,4 +76,5 @@ def to_cubin(ptx: str, target: Target, options: tuple[str, ...] = ()) -> Cubin:
         max(map(int, re.findall(p, log))) for p in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
     )
     warnings = [line.strip() for line in log.splitlines() if re.search(r"warning|Performance Loss", line)]
-    return Cubin(binary, registers, frame // 4, tuple(warnings), log)
+    spilt = re.search(r"[1-9]\d* bytes spill stores", log)  # the frame may also hold the arguments of a print
+    return Cubin(binary, registers, frame // 4 if spilt else 0, tuple(warnings), log)
