@@ -102,7 +102,7 @@ def _bounds(low: Lowering, window: Op) -> Iterator[tuple[str, int, Register]]:
                 count_below(low, limit, window.group("offsets")[axis], window.result.type.shape[axis]),
             )
 
-
+# %% ../../nbs/amd/02_buffers.ipynb #517c7384
 def buffer_runs(low: Lowering, op: Op, layout: Layout, width: int, allowed: Register) -> Iterator[BufferRun]:
     "The runs of `width` elements that this thread makes of an access to a window, if it is `allowed` to."
     code, shape, window, mask = low.code, layout.shape, op["pointer"].op, op.get("mask")

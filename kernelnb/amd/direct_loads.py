@@ -64,7 +64,7 @@ def fewest_since(kernel: Kernel, block: Block, op: Op | None, groups: int) -> in
         paths.append(fewest_since(kernel, outer.regions[-1], outer.regions[-1].last, groups))
     return count + min(paths)
 
-
+# %% ../../nbs/amd/07_direct_loads.ipynb #95227343
 DIRECT_LOADS = Rules()
 
 

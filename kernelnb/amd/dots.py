@@ -81,7 +81,7 @@ def choose_instruction(kernel: Kernel, dot: Op, chain: str = "") -> AmdInstructi
         return square(opcode, size, result_height(opcode) if follows else k_width, transposed=chain != "columns")
     return None
 
-
+# %% ../../nbs/amd/04_dots.ipynb #2eef3fd1
 def _keep_whole_columns(kernel: Kernel, dot: Op, instruction: AmdInstruction) -> None:
     "Divide the result among the waves as its transpose would be divided by rows."
     *batch, m, n = dot.result.type.shape
@@ -109,7 +109,7 @@ def select_dots(kernel: Kernel) -> None:
 
 
 for _record in (AmdInstruction, Fragment, Opcode):
-    register(_record)
+    register(_record)  # so that IR with an instruction in its attributes parses back
 
 # %% ../../nbs/amd/04_dots.ipynb #735e73ab
 FORMAT_CODES = {"f8e4nv": 0, "f8e5": 1, "e4m3": 0, "e5m2": 1, "e2m1": 4}
@@ -145,7 +145,7 @@ def _matrix_product(low: Lowering, dot: Op, instruction: AmdInstruction) -> Tile
 
     return tile_product(low, dot, instruction, issue)
 
-
+# %% ../../nbs/amd/04_dots.ipynb #6cdb4282
 def lower_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     if "matrix" not in op.attrs:
         return [plain_product(low, op)]

@@ -82,7 +82,7 @@ def choose_slices(source: Layout, wanted: Layout, count: int) -> Bases:
 
     return tuple(sorted((1 << bit for bit in range(log2(math.prod(source.shape)))), key=waste)[:count])
 
-
+# %% ../../nbs/amd/09_fitting.ipynb #0043f747
 FITTING = Rules()
 
 

@@ -13,6 +13,7 @@ from .machine import fp8_names
 from ..base.targets import Target
 from ..base.types import ScalarType, bfloat16, float16, float32, float64, int8, uint8
 from ..layout.bits import log2
+from ..layout.linear import Shape
 from ..layout.matrix import MatrixInstruction
 from ..layout.named import Fragment, across, down
 
@@ -77,14 +78,16 @@ def powers(start: int, stop: int) -> tuple[int, ...]:
     return tuple(1 << bit for bit in range(log2(start), log2(stop)))
 
 
-def _oriented(opcode: Opcode, shape: tuple[int, int, int], parts: list[Fragment], *rest: object) -> AmdInstruction:
-    "From the fragments of A, of B transposed and of C, and the last three fields."
+def _oriented(
+    opcode: Opcode, shape: Shape, parts: list[Fragment], k_width: int, transposed: bool, form: str = "square"
+) -> AmdInstruction:
+    "From the plain instruction's M, N and K, and its fragments of A, of B transposed and of C."
     (m, n, k), (a, b, c) = shape, parts
-    if rest[1]:
+    if transposed:
         m, n, a, b, c = n, m, b, a, c.transposed()
-    return AmdInstruction(opcode.name, m, n, k, a, b.transposed(), c, opcode, *rest)  # type: ignore[arg-type]
+    return AmdInstruction(opcode.name, m, n, k, a, b.transposed(), c, opcode, k_width, transposed, form)
 
-
+# %% ../../nbs/amd/03_matrix.ipynb #3ccf8c34
 def result_height(opcode: Opcode) -> int:
     "The consecutive rows of a plain result that one lane holds."
     if opcode.name.startswith("wmma"):

@@ -91,8 +91,8 @@ def lower_scaled_dot(low: Lowering, op: Op) -> Sequence[Tile]:
         first = flat_index(shape, (*batch, *position))
         return [held[name][first | flat] for flat in fragment_flats(shape, fragments[name])]
 
-    def scale(name: str, *place: object) -> Register:
-        return code.resize(registers(name, *place)[0], "i32") if name in held else code.constant(127)  # type: ignore[arg-type]
+    def scale(name: str, batch: list[int], outer: int, step: int) -> Register:
+        return code.resize(registers(name, batch, outer, step)[0], "i32") if name in held else code.constant(127)
 
     sums, flats = held["accumulator"], fragment_flats(layout.shape, instruction.c)
     formats = [f"i32 {FORMAT_CODES[op.attrs[f'{name}_format']]}" for name in "ba"]

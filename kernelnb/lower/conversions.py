@@ -54,7 +54,7 @@ def shuffled(low: Lowering, items: Tile, lanes: Register) -> Tile:
             words.append(code.resize(low.shuffle_xor(code.resize(word, "i32"), lanes), word.type))
     return unpack(words, items[0].type)
 
-
+# %% ../../nbs/lower/07_conversions.ipynb #7598fe69
 def pick(index: Register, options: Sequence[Tile]) -> Tile:
     "`options[index]`, for an index known only at run time."
     for bit in range(len(options).bit_length() - 1):

@@ -6,9 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['GLOBAL', 'SHARED', 'Line', 'Register', 'vector_type', 'split_type', 'bits_of', 'Sink', 'sunk', 'Instructions',
-           'Emitter', 'bitcast', 'vector', 'elements', 'stored_type', 'pack', 'unpack', 'word_types', 'guarded',
-           'skippable']
+__all__ = ['GLOBAL', 'SHARED', 'Line', 'Register', 'vector_type', 'split_type', 'bits_of', 'Instructions', 'Emitter', 'bitcast',
+           'vector', 'elements', 'stored_type', 'pack', 'unpack', 'word_types', 'guarded', 'skippable', 'Sink', 'sunk']
 
 # %% ../../nbs/lower/00_emitter.ipynb #d5370c70
 import contextlib
@@ -81,32 +80,6 @@ def bits_of(type: str) -> int:
 Line = tuple[str | None, str, str]  # (its name if it is pure, its text, its debug suffix)
 
 
-class Sink(NamedTuple):
-    "Lines that draw in the pure instructions, from line `floor` on, which they are the first to need."
-
-    start: int
-    stop: int
-    floor: int
-    certain: bool  # if it may be skipped, it draws in only what nothing else needs
-
-
-def sunk(lines: dict[int, Line], sinks: list[Sink]) -> list[int]:
-    "The order of the lines, once each sink has drawn in what it may."
-    homes = {place: sink for sink in sinks for place in range(sink.start, sink.stop)}
-    users: dict[str, set[Sink]] = {}
-    for place, (_, text, _) in lines.items() if sinks else ():
-        for used in re.findall(r"%v\d+", text) if " phi " in text else ():  # a phi may come before what it uses
-            users.setdefault(used, set()).add(Sink(place, place, place, False))
-    for place, (name, text, _) in reversed(lines.items()) if sinks else ():
-        if name in users and place not in homes and " phi " not in text:
-            first = min(users[name])
-            if first.floor <= place < first.start and (first.certain or len(users[name]) == 1):
-                homes[place] = first
-        for used in re.findall(r"%v\d+", text):
-            users.setdefault(used, set()).add(homes.get(place) or Sink(place, place, place, False))
-    return sorted(lines, key=lambda place: (max(place, homes[place].start) if place in homes else place, place))
-
-# %% ../../nbs/lower/00_emitter.ipynb #17537790
 class Instructions:
     "The text of one function, as it grows."
 
@@ -304,3 +277,31 @@ def skippable(condition: Register, run: Callable[[], None], floor: int) -> None:
         code.sinks.append(Sink(start, len(code.lines), floor, condition.number is not None))
 
     guarded(condition, body)
+
+# %% ../../nbs/lower/00_emitter.ipynb #c98e6cca
+class Sink(NamedTuple):
+    "Lines that draw in the pure instructions, from line `floor` on, which they are the first to need."
+
+    start: int
+    stop: int
+    floor: int
+    certain: bool  # if it may be skipped, it draws in only what nothing else needs
+
+
+def sunk(lines: dict[int, Line], sinks: list[Sink]) -> list[int]:
+    "The order of the lines, once each sink has drawn in what it may."
+    if not sinks:
+        return list(lines)
+    homes = {place: sink for sink in sinks for place in range(sink.start, sink.stop)}
+    users: dict[str, set[Sink]] = {}
+    for place, (_, text, _) in lines.items():
+        for used in re.findall(r"%v\d+", text) if " phi " in text else ():  # a phi may come before what it uses
+            users.setdefault(used, set()).add(Sink(place, place, place, False))
+    for place, (name, text, _) in reversed(lines.items()):
+        if name in users and place not in homes and " phi " not in text:
+            first = min(users[name])
+            if first.floor <= place < first.start and (first.certain or len(users[name]) == 1):
+                homes[place] = first
+        for used in re.findall(r"%v\d+", text):
+            users.setdefault(used, set()).add(homes.get(place) or Sink(place, place, place, False))
+    return sorted(lines, key=lambda place: (max(place, homes[place].start) if place in homes else place, place))

@@ -109,7 +109,7 @@ def _lane_bit(low: Lowering, op: Op, totals: Partials, bit: int, rest: Bases) ->
         result[flat] = (is_later | above[0], _either(is_later, later, above[1])) if above else (is_later, later)
     return result
 
-
+# %% ../../nbs/lower/08_reductions.ipynb #df21a4c8
 def _warp_bits(low: Lowering, op: Op, totals: Partials, bases: Bases) -> dict[int, Prefix]:
     layout = op.operands[0].type.layout
     crossing = [basis for basis in bases if basis in layout.warps]
