@@ -162,6 +162,8 @@ class Mark:
                 csv.writer(file).writerows(table)
         if show:
             importlib.import_module("matplotlib.pyplot").show()
+        elif figure:
+            importlib.import_module("matplotlib.pyplot").close(figure)
         return table
 
 

@@ -149,7 +149,9 @@ def table(report: dict[str, Any]) -> str:
     lines.append(
         "host time for a launch: " + ", ".join(f"{who} {us:.1f} us" for who, us in report["launch_us"].items())
     )
-    lines += [f"FAILED {name}: {failure}" for name, row in report["rows"].items() for failure in row["failures"]]
+    for name, row in report["rows"].items():
+        for failure in row["failures"]:
+            lines.append(f"{'FAILED' if failure.startswith('kernelnb') else 'left out of'} {name}: {failure}")
     return "\n".join(lines)
 
 
@@ -166,6 +168,8 @@ def plot(report: dict[str, Any]) -> Picture:
         ticks = range(int(min(lengths, default=0)) - 1, int(max(lengths, default=0)) + 2)
         axes.set(xticks=ticks, xticklabels=[f"{2.0**n:g}" for n in ticks], xlabel=f"speed, with {rival} as 1")
         axes.set_xlim(ticks[0] - 0.5, ticks[-1] + 0.5)
+        axes.set_axisbelow(True)
+        axes.grid(axis="y", color="0.92")
         axes.axvline(0, color="black", linewidth=0.8)
     if not rivals:
         bars = panels[0].barh(

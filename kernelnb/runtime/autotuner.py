@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ import numpy as np
 from ..base.devices import Device
 from ..base.errors import CompilationError, LaunchError, ToolchainError
 from ..language.source import Captures, KernelFunction
+from ..lower.llvm_pool import compiling_threads
 from . import cache
 from .jit import KernelInterface, blaming_the_caller, device_for, streams_for
 from .places import simulated_target
@@ -191,8 +192,8 @@ class _Race:
             self.spoke = time.monotonic()
 
     def build(self, configs: list[Config]) -> None:
-        tuner, threads, pending = self.tuner, ThreadPoolExecutor(16), list[Future]()
-        try:
+        tuner, pending = self.tuner, list[Future]()
+        with compiling_threads(16) as threads:
             for index, config in enumerate(configs):
                 self.progress("compiling", index, len(configs))
                 try:
@@ -206,8 +207,6 @@ class _Race:
             for index, future in enumerate(pending):
                 self.progress("assembling", index, len(pending))
                 future.exception()  # which comes up again when the candidate is run
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
 
     def prepare(self) -> None:
         self.saved.restore(name for name in self.changed if name not in self.tuner.reset_to_zero)

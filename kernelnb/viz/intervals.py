@@ -38,7 +38,9 @@ def _label_ranges(axes: "Axes", labels: list[str]) -> None:
             axes.text((left + right) / 2, (bottom + top) / 2, label, va="center", **style)
         elif label and (label in legend or len(legend) < len(LETTERS)):
             letter, _ = legend.get(label) or legend.setdefault(label, (LETTERS[len(legend)], box))
-            axes.text((left + right) / 2, top, letter, va="bottom", weight="bold", **style)
+            inside = (top - bottom) * 180 >= 10 and (right - left) * 520 >= 7  # else above, and maybe over another box
+            y, align = ((bottom + top) / 2, "center") if inside else (top, "bottom")
+            axes.text((left + right) / 2, y, letter, va=align, weight="bold", **style)
     if legend:
         texts = [f"{letter} = {label}".replace("$", r"\$") for label, (letter, _) in legend.items()]
         boxes = [box for _, box in legend.values()]

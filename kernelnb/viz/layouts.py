@@ -85,7 +85,9 @@ def plot_layout(layout: Layout, title: str | None = None) -> Picture:
         draw_grid(left, threads >> lane_bits, int, lambda warp: f"w{warp}")
         left.fill_between([0, detail.shape[1]], 0, detail.shape[0], facecolor="none", edgecolor="black", linewidth=1.5)
         for text in left.texts:  # the outline must not strike a label out
-            text.set_bbox(dict(facecolor=colour(int(text.get_text()[1:])), edgecolor="none", pad=0.5))
+            (x, y), (height, width) = text.get_position(), detail.shape
+            if x <= width and y <= height:
+                text.set_position((x * 1.5 if x == width else x, y * 1.5 if y == height else y))
         left.set_title("warps, over the whole tile", fontsize=9)
     draw_grid(right, detail, lambda thread: thread >> lane_bits, str)
     right.set_title("threads, coloured by warp" if whole else "threads, in the outlined corner", fontsize=9)
@@ -106,7 +108,7 @@ def plot_banks(layout: SharedLayout, element_bytes: int, title: str | None = Non
     chunks = banks(layout, element_bytes) // CHUNK_BANKS
     detail = corner(chunks)
     facts = f"{' x '.join(map(str, layout.shape))} of {element_bytes} bytes"
-    picture = new_picture(f"{title or layout.origin}: {facts}", 7.5, 1.3 + 0.18 * (len(detail) // boxes(detail)[0]))
+    picture = new_picture(f"{title or layout.origin}: {facts}", 7.5, 1.3 + 0.18 * min(len(detail), MOST_ROWS))
     axes = picture.figure.subplots()
     draw_grid(axes, detail, int, lambda chunk: f"{chunk * CHUNK_BANKS}-{(chunk + 1) * CHUNK_BANKS - 1}")
     axes.set_title("banks" if detail.shape == chunks.shape else "banks, in the top left corner", fontsize=9)

@@ -19,6 +19,7 @@ from ..ir.core import Kernel, Op, Remark, Trait, Value
 from ..ir.types import TileType
 from ..layout.linear import SharedLayout
 from ..layout.transfer import Transfer, conflicts, plan_transfer
+from ..lower.dots import slice_read
 from ..passes.scratch import exchanges
 from ..runtime.compiling import Compilation
 
@@ -33,6 +34,8 @@ def transfers(op: Op, kernel: Kernel) -> Iterator[tuple[str, Transfer]]:
     "Each movement that `op` makes between registers and shared memory: `reading` or `writing`, and its plan."
     for exchange in exchanges(op, kernel):
         yield from (("writing", exchange.store), ("reading", exchange.load))
+    if op.kind is machine_ops.SLICED_DOT:
+        yield from (("reading", slice_read(op, name, kernel.chip)[1]) for name in "ab")
     values = (*op.operands, *op.results)
     if op.kind in (machine_ops.LOAD_BUFFER, machine_ops.STORE_BUFFER, machine_ops.TO_SHARED):
         (tile,) = (value.type for value in values if isinstance(value.type, TileType))

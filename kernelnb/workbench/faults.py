@@ -27,7 +27,7 @@ from ..ir.printer import to_text
 from ..ir.verifier import verify
 from ..runtime.arrays import HOST, host_region
 from ..runtime.autotuner import Autotuner, Heuristics
-from ..runtime.compiling import Job, name_of, run_passes, standard_passes
+from ..runtime.compiling import Job, name_of, run_passes
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import Grid, scalar, three_sizes
 from ..runtime.places import simulated_target
