@@ -136,12 +136,8 @@ class Op:
         return self.operands[sum(self.counts[:index])] if self.counts[index] else None
 
     def __getitem__(self, name: str) -> Value:
-        try:
-            index = self.kind.operands.index(name)
-        except ValueError:
-            raise ValueError(f"`{self.kind}` has no operand `{name}`; it has {self.kind.operands}") from None
-        if not self.counts[index]:
-            raise IndexError(f"this `{self.kind}` has no `{name}`")
+        if name not in (names := self.kind.operands) or not self.counts[index := names.index(name)]:
+            raise IndexError(f"this `{self.kind}` has no `{name}`; the operands of its kind are {', '.join(names)}")
         return self.operands[index and sum(self.counts[:index])]
 
     def __setitem__(self, name: str, new: Value | Sequence[Value] | None) -> None:
