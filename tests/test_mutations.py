@@ -10,7 +10,7 @@ import re
 import pytest
 from simulator_cases import KERNELS, scaled
 from triton_harness import launcher, our_assembly, triton_case
-from yardstick_cases import attention, load_kernels, matmul
+from yardstick_cases import attention, load_kernels, matmul, matmul_int4
 
 from kernelnb.base.errors import ExecutionError
 from kernelnb.base.targets import find_target
@@ -18,8 +18,6 @@ from kernelnb.base.targets import find_target
 KINDS = r"""bar(?:rier)?\.(?:sync|arrive|warp|cluster) | fence\.proxy | mbarrier\.(?:arrive|try_wait)
     | cp\.async(?:\.bulk)?\.(?:wait|commit) | wgmma\.(?:fence|commit|wait) | tcgen05\.(?:wait::ld|wait::st|commit)"""
 SYNCHRONISATION = re.compile(rf"(?<![\w.])(?:@!?%?\w+\s+)?(?P<kind>{KINDS})[^\s;]*\s*(?P<first>[%\w]*)[^;]*;", re.X)
-# These kernels use it only after a wait that the whole warp has just executed together.
-ALWAYS_REDUNDANT = {"bar.warp"}
 
 
 def one_block_of_attention():
@@ -31,11 +29,14 @@ def one_block_of_attention():
 MAKERS = {
     "cluster": lambda: matmul(512, 64, 200, BN=64, num_warps=8),
     "matmul": lambda: matmul(128, 64, 320, BN=64),
+    "int4": lambda: matmul_int4(13, 64, 640),
     "attention": one_block_of_attention,
     "scaled": lambda: scaled("e4m3", "e4m3", 32, 128, True, find_target("sm_100"), None),
 }
 SUBJECTS = [("kernelnb", name, chip, {}) for name in ("matmul", "attention") for chip in ("sm_80", "sm_90", "sm_100")]
 SUBJECTS += [("kernelnb", "matmul", "sm_90", {"bulk_copies": False}), ("kernelnb", "cluster", "sm_90", {})]
+LANES_READ = [("int4", "sm_90"), ("int4", "sm_120")]  # where lanes read a buffer themselves, and then one frees it
+SUBJECTS += [("kernelnb", name, chip, {}) for name, chip in LANES_READ]
 SUBJECTS += [("triton", name, "sm_100", {}) for name in ("matmul", "attention", "scaled")]
 
 
@@ -70,5 +71,9 @@ def test_each_removal_is_caught_or_redundant(compiler, name, chip, options):
     # A detector that was blind to one kind of instruction would let all of that kind go.
     # The manual needs a proxy fence only where the async proxy reads an ordinary store, as a bulk store does.
     stores = any(re.match(r"cp\.async\.bulk\.tensor\.\dd\.global", form) for form in forms)
-    excused = ALWAYS_REDUNDANT | (set() if stores else {"fence.proxy"})
+    excused = set() if stores else {"fence.proxy"}
+    if (name, chip) in LANES_READ:
+        assert "bar.warp" in caught
+    else:  # only the tensor cores read these buffers, and every lane has waited for them
+        excused.add("bar.warp")
     assert caught and set(redundant) - set(caught) <= excused

@@ -94,9 +94,10 @@ class Affine:
             return None if element.is_ptr() else Form(Polynomial.of(int(op.attrs["value"])))
         if kind is ops.ARANGE:
             return Form(Polynomial.of(op.attrs["start"]) + index(0, op.result.type.shape))
-        if kind not in _TRANSPARENT or len(forms := [form for each in op.operands if (form := self[each])]) < len(
-            op.operands
-        ):
+        if kind not in _TRANSPARENT:
+            return None
+        forms = [form for each in op.operands if (form := self[each])]
+        if len(forms) < len(op.operands):
             return None
         first, last = forms[0].offset, forms[-1].offset
         if kind in REARRANGEMENTS or kind is ops.HINT:

@@ -247,12 +247,9 @@ class Alignment(Dataflow[Axes]):
         self._assumed: dict[Value, int] = {}
         for test, block in assumptions(kernel):  # of the form `x % 16 == 0`
             remainder = test.kind is ops.EQ and constant_of(test["right"]) == 0 and test["left"].defined_by(ops.REM)
-            if (
-                remainder
-                and remainder["left"].block is block
-                and isinstance(by := constant_of(remainder["right"]), int)
-            ):
-                self._assumed[remainder["left"]] = power_of_two_in(by)
+            if remainder and remainder["left"].block is block:
+                if isinstance(by := constant_of(remainder["right"]), int):
+                    self._assumed[remainder["left"]] = power_of_two_in(by)
         super().__init__(kernel)
 
     @cached_property

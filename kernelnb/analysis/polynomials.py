@@ -117,7 +117,7 @@ class Polynomial:
 
     def __repr__(self) -> str:
         products = (map(str, [c] * (c != 1 or not term) + list(term)) for term, c in self.terms.items())
-        return " + ".join(map("*".join, products)).replace("+ -", "- ") or "0"
+        return " + ".join(map("*".join, products)).replace("+ -", "- ").replace("- 1*", "- ") or "0"
 
 # %% ../../nbs/analysis/06_polynomials.ipynb #582f73d5
 ONE = Polynomial.of(1)

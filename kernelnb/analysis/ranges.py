@@ -107,9 +107,8 @@ class Ranges(Dataflow[Range]):
 
     def refine(self, value: Value, fact: Range) -> Range:
         for limit, gap, floor in self._assumed.get(value, ()):
-            fact = (
-                Range(max(fact.low, limit + gap), fact.high) if floor else Range(fact.low, min(fact.high, limit - gap))
-            )
+            low, high = fact
+            fact = Range(max(low, limit + gap), high) if floor else Range(low, min(high, limit - gap))
         return fact if fact.low <= fact.high else self.unknown(value)
 
     def of_parameter(self, value: Value, parameter: Parameter) -> Range:

@@ -92,11 +92,8 @@ def attention_masked(q, k, v, out, L, scale, D: tl.constexpr, BM: tl.constexpr, 
     head, d = tl.program_id(1) * L * D, tl.arange(0, D)
     m = tl.program_id(0) * BM + tl.arange(0, BM)
     tq = tl.load(q + head + m[:, None] * D + d[None, :], mask=m[:, None] < L, other=0.0)
-    acc, top, total = (
-        tl.zeros((BM, D), tl.float32),
-        tl.full((BM,), float("-inf"), tl.float32),
-        tl.zeros((BM,), tl.float32),
-    )
+    acc = tl.zeros((BM, D), tl.float32)
+    top, total = tl.full((BM,), float("-inf"), tl.float32), tl.zeros((BM,), tl.float32)
     for start in range(0, L, BN):
         n = start + tl.arange(0, BN)
         tk = tl.load(k + head + n[None, :] * D + d[:, None], mask=n[None, :] < L, other=0.0)

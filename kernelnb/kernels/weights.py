@@ -65,9 +65,8 @@ def matmul_grouped_problem(M: int, N: int, K: int, count: int, BM: int, configs:
     a, b = normal(0, M, K), normal(1, count, K, N)
     routes = np.random.default_rng(2).integers(count, size=M)
     groups = [np.flatnonzero(routes == expert) for expert in range(count)]
-    order = np.concatenate([np.pad(group, (0, -len(group) % BM), constant_values=M) for group in groups]).astype(
-        np.int32
-    )
+    padded = [np.pad(group, (0, -len(group) % BM), constant_values=M) for group in groups]
+    order = np.concatenate(padded).astype(np.int32)
     experts = routes[order[::BM]].astype(np.int32)
 
     def reference() -> dict[str, np.ndarray]:

@@ -28,7 +28,9 @@ def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     total, error = _sum_and_error(a, b)
     if not error.any():
         return total
-    return np.where((np.abs(error) > 0) & (total.view(np.int64) & 1 == 0), np.nextafter(total, error * np.inf), total)
+    return np.where(
+        (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0), np.nextafter(total, np.copysign(np.inf, error)), total
+    )
 
 
 def _exact_fma(a: float, b: float, c: float, exponent: int) -> float:
@@ -156,9 +158,8 @@ def _scale_for_division(a: np.ndarray, below: np.ndarray, above: np.ndarray) -> 
     ]
     conditions, powers, moves = map(list, zip(*cases))
     zero = (above == 0) | (below == 0)
-    return np.where(zero, np.nan, np.ldexp(a, np.select(conditions, powers))), np.select(
-        conditions, moves, False
-    ) & ~zero
+    scaled, moved = np.ldexp(a, np.select(conditions, powers)), np.select(conditions, moves, False)
+    return np.where(zero, np.nan, scaled), moved & ~zero
 
 
 def _finish_division(a: np.ndarray, b: np.ndarray, quotient: np.ndarray, moved: np.ndarray) -> np.ndarray:

@@ -90,10 +90,8 @@ def _mfma(instruction: Decoder, result: str, size: int, depth: int, left: str, r
     blocks = 64 * run // (size * depth)
     if result == "f64" and blocks > 1:
         raise ValueError("no table or trusted program shows this layout")
-    (lanes, items), outputs = (
-        input_places(blocks, size, depth, run),
-        output_places(blocks, size, 1 if left == "f64" else 4),
-    )
+    lanes, items = input_places(blocks, size, depth, run)
+    outputs = output_places(blocks, size, 1 if left == "f64" else 4)
     group, chosen, pattern = (0 if result == "f64" else instruction.take(name) for name in ("cbsz", "abid", "blgp"))
     if not chosen < 1 << group <= blocks:
         raise ExecutionError(f"`{instruction.text}` broadcasts from a block that it does not have")

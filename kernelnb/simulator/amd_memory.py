@@ -24,6 +24,9 @@ from .program import global_traffic
 from .shared_memory import Access
 
 # %% ../../nbs/simulator/52_amd_memory.ipynb #54adaf91
+PRIVATE_BUFFER = 1 << 23  # the flag in the descriptor through which gfx90a spills
+
+
 @dataclass(slots=True)
 class Reach:
     "The memory that the active lanes of one access name."
@@ -62,9 +65,6 @@ def _buffer(instruction: Decoder, vector: Operand, descriptor: Operand, scalar: 
         return Reach(offsets + (low + ((high & 0xFFFF) << 32) + shift(wave)), room)
 
     return reach
-
-
-PRIVATE_BUFFER = 1 << 23  # the flag in the descriptor through which gfx90a spills
 
 # %% ../../nbs/simulator/52_amd_memory.ipynb #2457893d
 def _in_bounds(reach: Reach, size: int) -> list[tuple[np.ndarray | slice, slice]]:
@@ -140,7 +140,7 @@ def _store(instruction: Decoder, block: slice, locate: Callable[[Wave], Reach]) 
 
     return act
 
-
+# %% ../../nbs/simulator/52_amd_memory.ipynb #d0f81ef1
 class _WholeWords:
     "Memory as atomics see it. To update a narrow element they take its whole word, which may stick out of the array."
 

@@ -74,10 +74,8 @@ def _begin_writing(wave: Wave, writes: int = 0) -> None:
 
 def _read(instruction: Decoder, width: Width, offsets: list[int]) -> Action:
     destination = instruction.operands[0]
-    places, writes = (
-        [_addresses(instruction, 1, at) for at in offsets],
-        loads_into(instruction, width.part(destination)),
-    )
+    places = [_addresses(instruction, 1, at) for at in offsets]
+    writes = loads_into(instruction, width.part(destination))
 
     def act(wave: Wave) -> None:
         issue(wave, "shared", writes)
@@ -101,10 +99,8 @@ def _write(instruction: Decoder, width: Width, offsets: list[int]) -> Action:
 
 def _atomic(instruction: Decoder, atomic: Atomic) -> Action:
     returns, destination = "_rtn" in instruction.name, instruction.operands[0]
-    place, writes = (
-        _addresses(instruction, returns, instruction.take("offset")),
-        returns and loads_into(instruction, destination),
-    )
+    place = _addresses(instruction, returns, instruction.take("offset"))
+    writes = returns and loads_into(instruction, destination)
     blocks = [block_of(operand) for operand in instruction.operands[returns + 1 :]]
 
     def act(wave: Wave) -> None:

@@ -185,7 +185,7 @@ def decode(text: str, target: Target, families: Sequence[Family]) -> tuple[Actio
         raise ExecutionError(f"the simulator does not know the modifier {', '.join(instruction.modifiers)} in `{text}`")
     return action, instruction.touches
 
-
+# %% ../../nbs/simulator/41_amd_wave.ipynb #ce4efe61
 def too_early(wave: Wave, touches: int) -> ExecutionError:
     "The error for touching a register that an unfinished load is to write."
     load = next(access for queue in wave.queues.values() for access in queue if access.writes & touches)

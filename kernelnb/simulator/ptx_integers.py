@@ -18,16 +18,20 @@ from .ptx_decoder import Execute, Op, bits_of, dtype_of, instruction
 from .ptx_warp import BYTES, STORAGE, TICKET, PtxWarp, poison_flags, poison_of, poisoned_lanes
 
 # %% ../../nbs/simulator/14_ptx_integers.ipynb #4d8ff132
+_ORDINARY = 0x4B4B4B4B4B4B4B4B
+
+
 def _probe(warp: PtxWarp, function: Callable, slots: Sequence[int], dtypes: Sequence[np.dtype], out: np.dtype) -> int:
-    low, high = [], []
+    low, high, middle = [], [], []
     for slot, dtype in zip(slots, dtypes):
         value = warp.registers[slot]
         flags = poison_flags(warp.taint(slot), value.itemsize)
         mask = flags[:, 0] if dtype.kind == "b" else (flags * np.uint8(255)).copy().view(value.dtype)[:, 0]
         low.append((value & ~mask).view(dtype))
         high.append((value | mask).view(dtype))
+        middle.append((value & ~mask | mask & np.array(_ORDINARY).astype(value.dtype)).view(dtype))
     trials = [[*low[:i], high[i], *low[i + 1 :]] for i, slot in enumerate(slots) if warp.poison[slot]]
-    results = np.array([function(*trial).view(out) for trial in (low, high, *trials)]).view(np.uint8)
+    results = np.array([function(*trial).view(out) for trial in (low, high, middle, *trials)]).view(np.uint8)
     return poison_of((results != results[0]).any(axis=0).reshape(32, -1))
 
 

@@ -23,7 +23,7 @@ from .global_memory import GlobalMemory
 from .program import Counts
 from .ptx_decoder import Program
 from .ptx_syntax import Register, parse_ptx
-from .ptx_warp import ALL, LANES, STORAGE, PtxWarp, Unit, flags_of, poisoned_lanes
+from .ptx_warp import ALL, LANES, STORAGE, PtxWarp, Step, Unit, flags_of, poisoned_lanes
 from .scheduler import Block, Launch, Wait, run_grid
 from .shared_memory import MAX_WARPS, Agent
 
@@ -184,6 +184,15 @@ class Outcome:
         return np.concatenate([flags_of(poisoned_lanes(warp.taint(self._slot(name)))) for warp in self.warps])
 
 
+def _watched(step: Step, watch: Callable[[PtxWarp], object]) -> Step:
+    def execute(warp: PtxWarp) -> int | Wait | None:
+        outcome = step.execute(warp)
+        watch(warp)
+        return outcome
+
+    return step._replace(execute=execute)
+
+
 def try_ptx(
     body: str,
     threads: int = 32,
@@ -192,6 +201,7 @@ def try_ptx(
     arrays: dict[str, np.ndarray] | None = None,
     maps: Sequence[TensorMap] = (),
     blocks: int = 1,
+    watch: Callable[[PtxWarp], object] = lambda warp: None,
     **inputs: np.ndarray | np.generic,
 ) -> Outcome:
     "Run `body` as one cluster of `blocks`. The tensor `maps` are the parameters `map0`, `map1`, ..."
@@ -205,6 +215,7 @@ def try_ptx(
     chip, memory = find_target(target), GlobalMemory([region_of(*item) for item in (arrays or {}).items()])
     launch = Launch(chip, (blocks, 1, 1), threads, shared, maps, memory, step_limit=200_000)
     outcome = Outcome(Program(parse_ptx(text), chip), [], launch.counts)
+    outcome.program.code = [_watched(step, watch) for step in outcome.program.code]
 
     def prepare(warp: PtxWarp) -> None:
         outcome.warps.append(warp)

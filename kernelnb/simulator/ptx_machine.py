@@ -17,18 +17,8 @@ from .ptx_syntax import parse_ptx
 from .scheduler import Launch
 
 # %% ../../nbs/simulator/30_ptx_machine.ipynb #d286e41e
-for _family in (
-    "integers",
-    "floats",
-    "memory",
-    "sync",
-    "copies",
-    "matrices",
-    "warpgroups",
-    "tensor_memory",
-    "blackwell",
-    "clusters",
-):
+_FAMILIES = "integers floats memory sync copies matrices warpgroups tensor_memory blackwell clusters"
+for _family in _FAMILIES.split():
     importlib.import_module(f"kernelnb.simulator.ptx_{_family}")
 
 

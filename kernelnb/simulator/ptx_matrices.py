@@ -114,11 +114,8 @@ def _mma(op: Op) -> Execute:
     aligned(op)
     op.one_of("row")
     op.one_of("col")
-    (m, n, k), saturate, kind = (
-        shape_of(op),
-        bool(op.take("satfinite")),
-        op.take("kind::(mx)?f8f6f4", "kind::mxf4(nvf4)?"),
-    )
+    (m, n, k), saturate = shape_of(op), bool(op.take("satfinite"))
+    kind = op.take("kind::(mx)?f8f6f4", "kind::mxf4(nvf4)?")
     scaled, count = op.take("block_scale"), int((op.take("scale_vec::[124]X") or f"{k // 32}X")[-2])
     result, left, right, addend, *scale_type = (op.type() for _ in range(5 if scaled else 4))
     if n != 8 or k not in _DEPTHS.get(left, (16, 32)) or m != 16 and left not in ("f64", "s8", "u8"):
@@ -156,16 +153,13 @@ def _move_matrices(op: Op) -> Execute:
     aligned(op)
     op.one_of("m8n8")
     op.one_of("b16")
-    count, transposed, space, loads = (
-        int(op.one_of("x[124]")[1]),
-        bool(op.take("trans")),
-        space_of(op),
-        op.name[0] == "l",
-    )
+    count, transposed = int(op.one_of("x[124]")[1]), bool(op.take("trans"))
+    space, loads = space_of(op), op.name == "ldmatrix"
     words, address = op.operands if loads else op.operands[::-1]
     slots, addresses, lanes = op.slots(words, "b32"), op.address(address), LANES[: 8 * count]
     order = _rows_to_lanes(np.arange(128 * count), transposed)
     inverse = np.argsort(order, axis=None).reshape(-1, 16)
+    owners = inverse // (4 * count)  # the lane whose register holds each byte of each row
     if len(slots) != count:
         raise op.unknown()
     if not loads:
@@ -177,13 +171,12 @@ def _move_matrices(op: Op) -> Execute:
         at, warp.active = resolve(space, addresses(warp))[1], ALL
         count_shared(warp, at, 16, lanes)
         if loads:
-            data, poison = warp.block.shared.read(warp.access(), at, 16)
+            data, poison = warp.block.shared.read(warp.lane_access(owners), at, 16)
             warp.unpack(slots, data.take(order), poison.take(order), STORAGE[32])
         else:
             data, flags = warp.pack(slots, 4)
-            warp.block.shared.write(
-                warp.access(), at, data.take(inverse), flags is not False and np.take(flags, inverse)
-            )
+            stored = flags is not False and np.take(flags, inverse)
+            warp.block.shared.write(warp.lane_access(owners), at, data.take(inverse), stored)
 
     return execute
 

@@ -162,13 +162,11 @@ def _barrier(op: Op) -> Execute:
     op.statement.kind = "barriers"
 
     def execute(warp: PtxWarp) -> Wait | None:
-        which, threads = (
-            warp.uniform(number, "a barrier's number"),
-            count and warp.uniform(count[0], "a barrier's count"),
-        )
-        if which > 15 or count and (not threads or threads % 32):  # type: ignore[operator]
+        which = warp.uniform(number, "a barrier's number")
+        threads = warp.uniform(count[0], "a barrier's count") if count else None
+        if which > 15 or threads is not None and (not threads or threads % 32):
             raise ExecutionError(f"a barrier is numbered 0 to 15 and counts whole warps; this is {which}, {threads}")
-        wait = warp.unit(Barrier, f"barrier {which}").arrive(warp, threads // 32 if count else None)  # type: ignore[operator]
+        wait = warp.unit(Barrier, f"barrier {which}").arrive(warp, threads and threads // 32)
         return wait if waits else None
 
     return execute
@@ -320,18 +318,17 @@ def _mbarrier_reset(op: Op) -> Execute:
 
     return execute
 
-# %% ../../nbs/simulator/17_ptx_sync.ipynb #74735c8a
+# %% ../../nbs/simulator/17_ptx_sync.ipynb #b0d43706
 @instruction("mbarrier.arrive", "mbarrier.expect_tx")
 def _mbarrier_arrive(op: Op) -> Execute:
     arrives = op.name.endswith("arrive")
-    announces, _ = not arrives or op.take("expect_tx"), op.take("relaxed") if not arrives else None
+    announces = not arrives or op.take("expect_tx")
+    if not arrives:
+        op.take("relaxed")
     _mbarrier_modifiers(op)
-    address, amount = op.operands[arrives], (*op.operands, "1")[arrives + 1]
-    state, find, slot = (
-        op.slot(op.operands[0] if arrives else "_", "b64"),
-        mbarriers(op, address),
-        op.slot(amount, "b32"),
-    )
+    operands: list = op.operands if arrives else ["_", *op.operands]
+    result, address, *amount = operands
+    state, find, slot = op.slot(result, "b64"), mbarriers(op, address), op.slot(amount[0] if amount else "1", "b32")
 
     def execute(warp: PtxWarp) -> None:
         phases = np.zeros(32, np.uint64)

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..base.errors import ExecutionError
 from .scheduler import Block, Wait, Warp
-from .shared_memory import Access, Agent
+from .shared_memory import Access, Agent, postpone
 
 # %% ../../nbs/simulator/11_ptx_warp.ipynb #42291ee9
 ALL = 0xFFFFFFFF
@@ -120,6 +120,9 @@ class RegisterFile:
             self.put(slot, value, 0 if flags is None else poison_of(flags[:, i]))
 
 # %% ../../nbs/simulator/11_ptx_warp.ipynb #d5819656
+_EVERYONE = np.full(32, ALL, np.uint32).tobytes()
+
+
 class Step(NamedTuple):
     execute: Callable[[Any], int | Wait | None]
     guard: int | None  # the slot of the guarding predicate
@@ -142,6 +145,17 @@ class Paths(Warp, RegisterFile):
         members = self.code[pc].members
         return 0 if members is None else int(self.registers[members][numbers_of(lanes)[0]]) & self.alive & ~lanes
 
+    def _check_members(self, slot: int) -> None:
+        "A lane that executes a `.sync` instruction must be among its members, and no guard may hold one of them back."
+        masks = self.need(slot, "a set of lanes")
+        if self.active == ALL and masks.tobytes() == _EVERYONE:
+            return
+        for lane in numbers_of(self.active).tolist():
+            if not (members := int(masks[lane])) >> lane & 1:
+                raise ExecutionError(f"lane {lane} executes an instruction whose members, {members:#x}, leave it out")
+            if absent := members & self.alive & ~self.active:
+                raise ExecutionError(f"only some lanes of a warp execute this: lane {numbers_of(absent)[0]} must too")
+
     def _join(self, pc: int, lanes: int) -> None:
         if pc >= len(self.code):
             self.alive &= ~lanes
@@ -153,11 +167,13 @@ class Paths(Warp, RegisterFile):
         lanes, code, hits, start = self.paths.pop(pc), self.code, self.block.hits, pc
         diverged, outcome = lanes != self.alive, None
         while outcome is None:
-            execute, guard, inversion, _ = code[pc]
+            execute, guard, inversion, members = code[pc]
             self.pc, self.active = pc, lanes
             if guard is not None:
                 self.active &= _pack(self.need(guard, "a branch or guard").tobytes()) ^ inversion
             if self.active:
+                if members is not None:
+                    self._check_members(members)
                 hits[pc] += 1
                 outcome = execute(self)
             pc += 1
@@ -180,6 +196,7 @@ class PtxWarp(Paths):
     "A warp of the PTX machine. `block_units` is the same dictionary for all the warps of a block."
 
     block_units: dict[Any, Any]
+    busy = 0  # the lanes that have touched shared memory at the warp's present time
 
     def unit(self, kind: Callable[..., Unit], *key: Any) -> Unit:
         "The piece of hardware `kind(block, *key)`. A key that holds the warp's index makes it the warp's own."
@@ -187,8 +204,21 @@ class PtxWarp(Paths):
             self.block_units[kind, key] = kind(self.block, *key)
         return self.block_units[kind, key]
 
-    def lane_access(self) -> Access:
-        return self.access(numbers_of(self.active))
+    def lane_access(self, lanes: np.ndarray | None = None) -> Access:
+        "An access by each active lane to its own address, unless `lanes` says whose each byte is."
+        self.busy |= self.active
+        return self.access(numbers_of(self.active)[:, None] if lanes is None else lanes)
+
+    def tick(self) -> None:
+        super().tick()
+        self.busy = 0
+
+    def release(self, clock: np.ndarray) -> None:
+        "The active lanes signal. What the others have done since they all last met is no part of it."
+        if silent := self.busy & self.alive & ~self.active:
+            postpone(self.block.shared, self.agent, numbers_of(silent))
+        super().release(clock)
+        self.busy = silent
 
     def engine_access(self, agent: Agent) -> Access:
         "An access that `agent` makes on this warp's orders."

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['AGENT', 'TIME', 'LANE', 'MAX_AGENTS', 'MAX_WARPS', 'ANY_LANE', 'ATOMIC', 'Agent', 'new_clock', 'Access', 'lane_of',
-           'Race', 'Shadow', 'SharedMemory']
+           'by_lanes', 'Race', 'Shadow', 'by_other_lanes', 'SharedMemory', 'postpone']
 
 # %% ../../nbs/simulator/02_shared_memory.ipynb #8462d670
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class Access:
     agent: Agent
     clock: np.ndarray
     pc: int
-    lanes: np.ndarray | None = None  # the lane of each address, where lanes do not run in lock step
+    lanes: np.ndarray | None = None  # where lanes are separate threads: a row for each address, with its bytes' lanes
 
     @property
     def stamp(self) -> int:
@@ -66,6 +66,11 @@ class Access:
 
 def lane_of(stamps: np.ndarray) -> np.ndarray:
     return (stamps >> LANE) & 63
+
+
+def by_lanes(stamp: int, lanes: np.ndarray) -> np.ndarray:
+    "A warp's `stamp`, as each of `lanes` makes it."
+    return (lanes << LANE) + (stamp - (ANY_LANE << LANE))
 
 # %% ../../nbs/simulator/02_shared_memory.ipynb #21d03b5b
 class Race(ExecutionError):
@@ -105,14 +110,43 @@ class Shadow:
                 if bad.any() and (bad := bad & (lane_of(stamps) != ignoring)).any():
                     raise self.race(access, "overwrites what is read", stamps, bad, rows)
 
-    def note_read(self, stamp: int, rows: np.ndarray, size: int) -> None:
+    def note_read(self, stamp: int, rows: np.ndarray, size: int, lanes: np.ndarray | None = None) -> None:
         reader = stamp >> AGENT
         if reader not in self.reads:
             self.reads[reader] = np.zeros(len(self.writes), np.int64)
-        self.reads[reader].reshape(-1, size)[rows] = stamp
+        self.reads[reader].reshape(-1, size)[rows] = stamp if lanes is None else by_lanes(stamp, lanes)
         self.last_read[reader] = max(stamp, self.last_read.get(reader, 0))
 
 # %% ../../nbs/simulator/02_shared_memory.ipynb #0efbd142
+def by_other_lanes(access: Access, stamps: np.ndarray) -> np.ndarray:
+    "Which of `stamps` were made by other lanes of the same warp, since its lanes last met."
+    present = stamps >> TIME == access.stamp >> TIME
+    if not present.any():
+        return present
+    lanes = lane_of(stamps)
+    return present & (lanes < ATOMIC) & (lanes != access.lanes)
+
+
+def _check_lane_reads(shadow: Shadow, access: Access, rows: np.ndarray, repeated: np.ndarray) -> None:
+    "Refuse to overwrite what another lane may still be reading, but for the bytes that are only `repeated`."
+    if shadow.last_read.get(access.agent.index, 0) >> TIME == access.stamp >> TIME:
+        stamps = shadow.reads[access.agent.index].reshape(-1, repeated.shape[1]).take(rows, axis=0)
+        if (bad := by_other_lanes(access, stamps) & ~repeated).any():
+            raise shadow.race(access, "overwrites what is read", stamps, bad, rows)
+
+# %% ../../nbs/simulator/02_shared_memory.ipynb #91bf6702
+def _echo(
+    memory: SharedMemory, access: Access, rows: np.ndarray, stamps: np.ndarray, unknown: np.ndarray, changed: np.ndarray
+) -> None:
+    "Allow a write over the `unknown` ones among `stamps`, provided that none of their bytes is `changed`."
+    if (bad := unknown & changed).any():
+        raise memory.shadow.race(access, "overwrites what is written", stamps, bad, rows)
+    if access.agent.index not in memory.echoes:
+        memory.echoes[access.agent.index] = np.zeros(len(memory.data), np.int64)
+    memory.echoes[access.agent.index].reshape(-1, stamps.shape[1])[rows] = np.where(unknown, stamps, 0)
+    memory.shadow.note_read(access.stamp, rows[unknown.any(axis=1)], stamps.shape[1])
+
+# %% ../../nbs/simulator/02_shared_memory.ipynb #e0481a62
 class SharedMemory:
     "The shared memory of one block. Addresses are vectors of int64, aligned to the access's size, a power of two."
 
@@ -144,16 +178,16 @@ class SharedMemory:
 
     def read(self, access: Access, addresses: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         "A row of `size` bytes from each address, and which of those bytes are poison."
-        rows, stamp = self.rows(addresses, size), access.stamp
+        rows = self.rows(addresses, size)
         stamps, bad = self.shadow.unknown_writes(access, rows, size)
-        if access.lanes is not None and (recent := stamps >> TIME == stamp >> TIME).any():
-            bad |= recent & (lane_of(stamps) < ATOMIC) & (lane_of(stamps) != access.lanes[:, None])
+        if access.lanes is not None:
+            bad |= by_other_lanes(access, stamps)
         if bad.any():
             if access.agent.index in self.echoes:
                 bad &= self.echoes[access.agent.index].reshape(-1, size)[rows] != stamps
             if bad.any():
                 raise self.shadow.race(access, "reads what is written", stamps, bad, rows)
-        self.shadow.note_read(stamp, rows, size)
+        self.shadow.note_read(access.stamp, rows, size, access.lanes)
         return self.data.reshape(-1, size).take(rows, axis=0), self.poison.reshape(-1, size).take(rows, axis=0)
 
     def write(self, access: Access, addresses: np.ndarray, data: np.ndarray, poison: np.ndarray | bool = False) -> None:
@@ -161,11 +195,14 @@ class SharedMemory:
         size = data.shape[1]
         rows, memory = self.rows(addresses, size), self.data.reshape(-1, size)
         stamps, unknown = self.shadow.unknown_writes(access, rows, size)
-        new = np.full(data.shape, access.stamp)
-        if access.lanes is not None and len(set(rows.tolist())) == len(rows):
-            new += (access.lanes[:, None] - ANY_LANE) << LANE
+        new: np.ndarray | int = access.stamp
+        if access.lanes is not None:
+            unknown |= by_other_lanes(access, stamps)
+            _check_lane_reads(self.shadow, access, rows, unknown)
+            if len(set(rows.tolist())) == len(rows):
+                new = by_lanes(access.stamp, access.lanes)
         if unknown.any():
-            self._echo(access, rows, stamps, unknown, (memory[rows] != data) & ~np.asarray(poison))
+            _echo(self, access, rows, stamps, unknown, (memory[rows] != data) & ~np.asarray(poison))
             new = np.where(unknown, stamps, new)
         if not unknown.all():
             self.shadow.check_reads(access, rows[~unknown.all(axis=1)], size)
@@ -174,14 +211,6 @@ class SharedMemory:
         if (clash := (memory.take(rows, axis=0) != data) & ~np.asarray(poison)).any():
             address = addresses[clash.any(axis=1)][0]
             raise ExecutionError(f"race on shared memory at {address}: two lanes write different values at once")
-
-    def _echo(self, access: Access, rows: np.ndarray, stamps: np.ndarray, unknown: np.ndarray, new: np.ndarray) -> None:
-        if (bad := unknown & new).any():
-            raise self.shadow.race(access, "overwrites what is written", stamps, bad, rows)
-        if access.agent.index not in self.echoes:
-            self.echoes[access.agent.index] = np.zeros(len(self.data), np.int64)
-        self.echoes[access.agent.index].reshape(-1, stamps.shape[1])[rows] = np.where(unknown, stamps, 0)
-        self.shadow.note_read(access.stamp, rows[unknown.any(axis=1)], stamps.shape[1])
 
     def touch_atomically(self, access: Access, addresses: np.ndarray, size: int) -> None:
         "Record an atomic update, which races with plain accesses only. The caller changes `data` itself."
@@ -192,3 +221,14 @@ class SharedMemory:
         self.shadow.check_reads(access, rows, size, ignoring=ATOMIC)
         self.shadow.note_read(stamp, rows, size)
         self.shadow.writes.reshape(-1, size)[rows] = stamp
+
+# %% ../../nbs/simulator/02_shared_memory.ipynb #25f3f6a0
+def postpone(memory: SharedMemory, agent: Agent, lanes: np.ndarray) -> None:
+    "Move what `lanes` of the warp `agent` have done at its present time to its next."
+    shadow, present = memory.shadow, (agent.index << AGENT >> TIME) + agent.time
+    reads = [shadow.reads[agent.index]] if agent.index in shadow.reads else []
+    for stamps in (shadow.writes, *reads, *memory.echoes.values()):
+        at = np.flatnonzero(stamps >> TIME == present)
+        stamps[at[np.isin(lane_of(stamps[at]), lanes)]] += 1 << TIME
+    if reads:
+        shadow.last_read[agent.index] = agent.horizon(agent.time + 1)
