@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ..analysis.dominance import ancestor_in
+from ..analysis.effects import root_of
 from ..ir import machine_ops, ops
 from ..ir.builder import Builder, carry, replace_op, set_next
 from ..ir.core import Block, Kernel, Op, Trait, Value
@@ -91,6 +92,8 @@ def deliver(delivery: Delivery, channel: Channel, cursor: Cursor) -> None:
     Builder.before(delivery.users[0]).create(machine_ops.WAIT_BARRIER, full, phase, None, buffers)
     Builder.after(delivery.users[-1]).create(machine_ops.ARRIVE, empty, None, buffers, per_warp=True)
     for load, stage, buffer in zip(loads, delivery.stages, buffers):
+        if ring := root_of(buffer).op:
+            ring.result.name, ring.location = ring.result.name or load.result.name, load.location
         replace_op(stage, [buffer])
         load.erase()
 

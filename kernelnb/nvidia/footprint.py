@@ -26,8 +26,8 @@ def _through_threads(kernel: Kernel, load: Op) -> bool:
 
 
 def other_stages(kernel: Kernel, loop: Op) -> list[str]:
-    "What the tiles that `loop` sends through shared memory wait for, other than a slot."
-    staged = [op for op in loop.regions[0] if op.kind is ops.LOAD and sharers(op)]
+    "What the matrices that `loop` sends through shared memory wait for, other than a slot."
+    staged = [op for op in loop.regions[0] if op.kind is ops.LOAD and len(op.result.type.shape) > 1 and sharers(op)]
     indirect = any(op.kind is ops.LOAD for op in Dependences(loop).before(staged))
     return ["an index"] * indirect + ["the threads"] * any(_through_threads(kernel, load) for load in staged)
 

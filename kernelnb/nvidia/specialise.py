@@ -68,7 +68,8 @@ def obstacle(kernel: Kernel) -> str | None:
         for reader in readers(stage.result)
     ):
         return "a loaded tile is carried round a loop"
-    loops = {enclosing_loop(load) for load in loads} - {None, *map(enclosing_loop, kernel.find(TENSOR_DOT))}
+    scaled = {enclosing_loop(dot) for dot in kernel.find(TENSOR_DOT) if dot.get("a_scale")}
+    loops = {enclosing_loop(load) for load in loads} - {None, *scaled}
     if any(
         op.kind is ops.LOAD and "bulk" not in op.attrs and op.result.type.shape and enclosing_loop(op) in loops
         for op in everything

@@ -209,7 +209,7 @@ class _Race:
                 future.exception()  # which comes up again when the candidate is run
 
     def prepare(self) -> None:
-        self.saved.restore(name for name in self.changed if name not in self.tuner.reset_to_zero)
+        self.saved.rewind(name for name in self.changed if name not in self.tuner.reset_to_zero)
         self.saved.zero(self.tuner.reset_to_zero)
 
     def once(self, config: Config) -> None:

@@ -79,6 +79,13 @@ class Snapshot:
         for low, high in self._storages(names) & self.copies.keys():
             self.device.copy(low, self.copies[low, high][0], high - low, self.stream)
 
+    def rewind(self, names: Iterable[str]) -> None:
+        "Restore the arrays' own bytes alone, which is enough between two timings."
+        for view in (self.views[name] for name in names if name in self.views):
+            if view.storage in self.copies and (size := view.span[1] - view.span[0]):
+                copy = self.copies[view.storage][0] + view.span[0] - view.storage[0]
+                self.device.copy(view.span[0], copy, size, self.stream)
+
     def zero(self, names: Iterable[str]) -> None:
         for low, high in (self.views[name].span for name in names if name in self.views):
             if high > low:

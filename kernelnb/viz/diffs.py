@@ -18,6 +18,15 @@ def _unnamed(lines: list[str]) -> list[str]:
     return [_VALUE.sub("%", line) for line in lines]
 
 
+def _introduced(lines: list[str], seen: set[str]) -> set[tuple[str, str]]:
+    "Each name that is new in `lines`, with the op in whose line it first stands."
+    first: dict[str, str] = {}
+    for line, unnamed in zip(lines, _unnamed(lines)):
+        for name in _VALUE.findall(line):
+            first.setdefault(name, "".join(re.findall(r"\w+", unnamed)[:1]))
+    return {(name, op) for name, op in first.items() if name not in seen}
+
+
 def _marked(before: list[str], after: list[str]) -> list[str]:
     "Every line, after a mark: `-` if it went, `+` if it came, and a space if it stayed."
     renamed: dict[str, str] = {}  # a name is first seen where it is defined
@@ -32,6 +41,8 @@ def _marked(before: list[str], after: list[str]) -> list[str]:
             if len(went) == len(came):
                 pairs = zip(old_names, new_names)
                 renamed |= {a: b for a, b in pairs if a not in seen_before and b not in seen_after}
+            if tag != "equal":
+                renamed |= {name: name for name, _ in _introduced(went, seen_before) & _introduced(came, seen_after)}
             seen_before.update(old_names)
             seen_after.update(new_names)
             if tag == "equal" and [renamed.get(name) for name in old_names] == new_names:
