@@ -3,8 +3,6 @@
 As a script, on a GPU, this times a float32 matmul with its dot as a loop, and unrolled.
 """
 
-from collections import Counter
-
 import numpy as np
 import pytest
 from differential import stages
@@ -91,7 +89,7 @@ def test_float64():
 def test_right_after_each_pass(target):
     arguments, expected = problem(64, 64, 32, "transposed")
     start = arguments["out"].copy()
-    for step, run in stages(matmul, arguments, dict(num_warps=1), target, Counter()):
+    for step, run in stages(matmul, arguments, dict(num_warps=1), target):
         np.copyto(arguments["out"], start)
         run((1,))
         np.testing.assert_array_equal(arguments["out"], expected, err_msg=step)

@@ -156,7 +156,7 @@ def use_multiply_add(kernel: Kernel, dot: Op, reason: str) -> None:
     sums, k = attrs["layout"].register_count, dot["a"].type.shape[-1]
     if k == 1 or sums * k + attrs["a_layout"].register_count + attrs["b_layout"].register_count <= MOST_UNROLLED:
         return use_instruction(kernel, dot, instruction)
-    depth = min(max(TRIP_PRODUCTS // sums, 1), DEEPEST_SLICE)
+    depth = min(max(TRIP_PRODUCTS // sums, 1), DEEPEST_SLICE, k)
     a, b = _as_buffer(dot["a"], build), _as_buffer(dot["b"], build)
     kernel.remark(dot, "dot", f"this dot uses {instruction.name}, in a loop over {k // depth} slices of K")
     replace_op(dot, [build(machine_ops.SLICED_DOT, a, b, dot["accumulator"], depth=depth, **attrs)])
