@@ -26,7 +26,7 @@ from kernelnb.base.errors import OutOfResources
 from kernelnb.base.targets import find_target
 
 SHARES = {  # chips with more passes of their own get more of the programs
-    "passes": dict(sm_90=9, sm_100=5, sm_80=2, gfx950=5, gfx942=3, gfx1100=1),
+    "passes": dict(sm_90=9, sm_100=6, sm_80=2, gfx950=5, gfx942=3, gfx1100=1),
     "ptx": dict(sm_90=7, sm_100=6, sm_80=5, sm_89=1, sm_120=1),
     "amdgcn": dict(gfx942=7, gfx950=7, gfx90a=2, gfx1100=2, gfx1201=2),
 }

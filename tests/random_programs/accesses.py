@@ -96,8 +96,39 @@ class Accesses(Writer):
         self.emit(f"{handle} = tl.make_block_ptr({head}, [{starts}], {list(shape)}, {list(range(len(shape)))[::-1]})")
         return handle, None
 
+    def picks_rows(self, name, shape):
+        "Whether to reach a tile by a descriptor's `gather` or `scatter`."
+        possible = (
+            len(shape) == 2 and min(shape) >= 16 and not self.arrays[self.arrays[name].same_as or name].misaligned
+        )
+        return possible and self.chance(0.1 if self.chip.has("tcgen05") else 0.03)
+
+    def row_descriptor(self, name, shape, moves=0):
+        "A descriptor whose block is one row, and a first column. Rows and columns may fall outside its matrix."
+        first = self.pick(exactly(0), *self.scope.indices[-2:]) * exactly(16)
+        sizes = self.pick(shape[0], 2 * shape[0], 13), first.high + shape[1] * (moves + 1) - self.pick(0, 0, 0, 8)
+        pitch, _ = self.strides(sizes, self.arrays[name].dtype, aligned=True)
+        self.reach(name, (sizes[0] - 1) * pitch.high + sizes[1] - 1)
+        fields = f"[{self.number(sizes[0])}, {self.number(sizes[1])}], [{pitch}, 1], [1, {shape[1]}]"
+        self.emit(f"{(handle := self.fresh('d'))} = tl.make_tensor_descriptor({name}, {fields})")
+        return handle, first
+
+    def distinct_rows(self, count):
+        return f"(tl.arange(0, {count}) ^ {self.pick(0, 1, 5, count - 1)})"
+
+    def any_rows(self, count, moved=None):
+        "Indices that may repeat, and are often read from a table."
+        moved = moved or exactly(0)
+        if self.chance(0.4):
+            return f"{self.distinct_rows(count)} // {self.pick(1, 2)} + {moved} - {self.pick(0, 2)}"
+        self.reach(table := self.array("int32", False), (moved.high + 1) * count - 1)
+        return f"tl.load({table} + {moved} * {count} + tl.arange(0, {count})) * {self.pick(1, 3)} + {self.pick(7, 21)}"
+
     def load(self, shape, dtype, holding=None):
         name = self.array(dtype, not holding and self.rough(0.1 if self.tuned else 0.25), holding)
+        if self.picks_rows(name, shape):
+            handle, first = self.row_descriptor(name, shape)
+            return self.let(f"{handle}.gather({self.any_rows(shape[0])}, {first})", shape, dtype, STORED)
         if len(shape) in (1, 2) and self.chance(0.15):
             handle, at = self.tiled(name, shape)
             checked = f"boundary_check={tuple(range(len(shape)))}, padding_option='zero'"
@@ -109,6 +140,12 @@ class Accesses(Writer):
     def stream(self, trips, index, shape, dtype, holding=None):
         "Prepare, before a loop, a load that moves on with each trip. Returns it, and the statement that moves it."
         name, axis = self.array(dtype, not holding and self.odd(0.2), holding), self.pick(*range(len(shape)))
+        if self.picks_rows(name, shape):
+            handle, first = self.row_descriptor(name, shape, trips * axis)
+            if not axis:
+                return Tile(f"{handle}.gather({self.any_rows(shape[0], index)}, {first})", shape, dtype, STORED), None
+            rows = self.let(self.any_rows(shape[0]), shape[:1], "int32")
+            return Tile(f"{handle}.gather({rows}, {first} + {index} * {shape[1]})", shape, dtype, STORED), None
         if len(shape) <= 2 and self.chance(0.25):
             handle, at = self.tiled(name, shape, trips)
             if at:
@@ -139,6 +176,9 @@ class Accesses(Writer):
         written = [array.dtype for array in self.arrays.values() if array.writable and array.dtype in NUMBERS]
         dtype = self.pick(*written) if written and self.chance(0.7) else dtype
         name, value = self.array(dtype, True), self.fitted(self.value(shape, dtype, 1), STORED)
+        if self.picks_rows(name, shape):
+            (handle, first), rows = self.row_descriptor(name, shape), self.distinct_rows(shape[0])
+            return self.emit(f"{handle}.scatter({value}, {rows} * {self.pick(1, 2)} - {self.pick(0, 0, 3)}, {first})")
         if len(shape) in (1, 2) and self.chance(0.15):
             handle, at = self.tiled(name, shape)
             checked = f"boundary_check={tuple(range(len(shape)))}"

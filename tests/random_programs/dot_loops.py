@@ -17,16 +17,21 @@ class DotLoops(Statements):
         return self.vary(self.pick(64, 128) if self.chance(0.3) else max(16 * self.warps, 64), *self.sizes)
 
     def dot_loop(self):
-        scaled = [self.scaled_matmul] * {"sm_100": 3, "gfx950": 4}.get(self.chip.name, 1)
-        return self.pick(*[self.matmul] * 7, *[self.attention] * (5 if self.chip.has("wgmma") else 2), *scaled)()
+        scaled = [self.scaled_matmul] * {"sm_100": 3, "gfx950": 4}.get(self.chip.name, 1) * (not self.decodes)
+        return self.pick(*[self.matmul] * 7, *[self.attention] * (7 if self.chip.has("wgmma") else 2), *scaled)()
 
     def matmul(self):
         "A loop round a dot, and sometimes round two in a chain, as in attention."
         dtype = self.pick("float32", "float32", "float32", "int32")
         kind, rows, columns = self.operand_type(dtype), self.rows(), self.pick(*self.sizes)
-        if self.chance(0.25 if self.chip.has("wgmma") else 0.1):  # few rows, as in decoding
+        if self.chance(
+            0.25 if self.chip.has("wgmma") else 0.1
+        ):  # few rows, but a warp's worth of columns for each warp
             rows, columns = self.pick(16, 32), 16 * self.warps
         inner, turned, steady = max(self.sizes[2], 32 if "8" in kind else 16), self.chance(0.3), self.chance(0.2)
+        if self.decodes:
+            rows, inner, steady = self.pick(16, 32), self.pick(64, 128, 128, 128), self.chance(0.9)
+            dtype, kind = "float32", self.pick("float16", "bfloat16", "float16", "float32")
         total = self.variable((rows, columns), dtype, zero=not self.rough(0.35))
         a = self.factor((rows, inner), kind, 1) if steady else None
         with self.looping(
@@ -50,6 +55,7 @@ class DotLoops(Statements):
     def attention(self):
         "Two dots in a chain, each with an operand that moves on."
         kind, rows, (keys, width) = self.pick("float16", "bfloat16"), self.rows(), self.sizes[:2]
+        rows, width = (self.pick(16, 32), 128) if self.decodes else (rows, width)
         total, query = self.variable((rows, width), "float32", zero=True), self.factor((rows, width), kind, 0)
         with self.looping(((keys, width), kind), ((keys, width), kind)) as (key, value):
             text, bound = self.product(query, self.let(f"{key}.T", (width, keys), kind, STORED))
@@ -106,9 +112,11 @@ class DotLoops(Statements):
             self.number(rows * self.programs - self.pick(0, 0, 5)),
         )
         self.arrays[name] = Array(tile.dtype, True, rows * pitch.high, by_rows=True)
+        matrix = f"tl.make_tensor_descriptor({name}, [{height}, {columns}], [{pitch}, 1]"
+        if self.picks_rows(name, tile.shape):
+            return self.emit(f"{matrix}, [1, {columns}]).scatter({tile}, pid * {rows} + {self.distinct_rows(rows)}, 0)")
         if self.chance(0.5):
-            described = f"{name}, [{height}, {columns}], [{pitch}, 1], {[rows, columns]}"
-            return self.emit(f"tl.make_tensor_descriptor({described}).store([pid * {rows}, 0], {tile})")
+            return self.emit(f"{matrix}, {[rows, columns]}).store([pid * {rows}, 0], {tile})")
         row, column = along(f"pid * {rows} + tl.arange(0, {rows})", 0, 2), along(f"tl.arange(0, {columns})", 1, 2)
         self.emit(f"tl.store({name} + {row} * {pitch} + {column}, {tile}{self.pick('', f', mask={row} < {height}')})")
 

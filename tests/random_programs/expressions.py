@@ -83,7 +83,9 @@ class Expressions(Accesses):
 
     def broadcast(self, shape, dtype, depth):
         small = self.smaller(shape, dtype, depth)
-        return self.let(f"tl.broadcast_to({small}, {list(shape)})", shape, dtype, small.bound)
+        form = self.pick("{}", "~{}") if dtype == "int1" else self.pick("{}", "-{}", "tl.maximum({}, 1)", "tl.abs({})")
+        stretched = form.format(f"tl.broadcast_to({small}, {list(shape)})")
+        return self.let(f"({stretched}).to(tl.{dtype})", shape, dtype, max(small.bound, 1))
 
     def convert(self, shape, dtype, depth):
         return self.cast(self.value(shape, self.pick(*NUMBERS, "int1"), depth), dtype)

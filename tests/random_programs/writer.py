@@ -62,6 +62,7 @@ class Writer:
         self.arrays, self.scalars = {}, {}
         self.tuned = self.chance(TUNED.get(chip.name, 0.25))  # one tidy loop of dots, and little else
         self.polished = self.tuned and self.chance(0.6)  # and nothing at all in the way of the fast paths
+        self.decodes = self.tuned and self.chance(0.22 if chip.has("tcgen05") else 0.04)  # few rows, and a deep dot
         self.has_dots = self.tuned or self.chance(0.3)
         self.shuffles = not self.has_dots and self.chance(0.4 if chip.vendor == "amd" else 0.15)
         self.tidy = self.tuned or self.chance(0.8 if self.shuffles else 0.2)  # aligned and affine
