@@ -61,10 +61,8 @@ def interleave_reads(kernel: Kernel) -> None:
             if steps > (1 if kernel.num_warps <= 4 else 2) and (reads := _own_reads(dot)):
                 count, products = sum(read.attrs["reads"] for read in reads), _matrix_count(dot)
                 dot.attrs["interleave"] = steps, count // steps, products // steps
-                listed = " and ".join(
-                    f"{read.attrs['reads']} reads of {read.attrs['read_bytes']} bytes" for read in reads
-                )
-                kernel.remark(dot, "dot", f"{listed} are interleaved with {products} matrix instructions")
+                message = f"{count} reads of shared memory are interleaved with {products} matrix instructions"
+                kernel.remark(dot, "dot", message)
 
 # %% ../../nbs/amd/08_interleaving.ipynb #d21067d1
 INTERLEAVING = Rules()
