@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 from simulator_cases import KERNELS, expert, scaled
-from triton_harness import launcher, our_assembly, triton_case
+from triton_harness import launcher, our_assembly, triton_assembly, triton_case
 from yardstick_cases import (
     attention,
     float8_e4m3fn,
@@ -28,6 +28,9 @@ from yardstick_cases import (
 )
 
 from kernelnb.base.targets import find_target
+from kernelnb.cli.rivals import under_triton
+from kernelnb.kernels.gallery import CASES
+from kernelnb.kernels.problems import Problem
 from kernelnb.nvidia.toolchain import to_cubin
 
 CHIP, LIMIT = find_target("sm_100"), 1.10
@@ -50,6 +53,9 @@ ROWS = {
     "mxfp8, tiled scales": lambda: scaled("e4m3", "e4m3", 32, 256, True, CHIP, None),
     "nvfp4, tiled scales": lambda: scaled("e2m1", "e2m1", 16, 256, True, CHIP, None),
     "gather and scatter": lambda: expert(128, 64, num_stages=3),
+    "attention backward": CASES["attention_backward"].small,
+    "matmul persistent": CASES["matmul_persistent"].small,
+    "matmul grouped": CASES["matmul_grouped"].small,
 }
 COLUMNS = "registers", "spills", "shared bytes", "tensor columns", "main loop"
 
@@ -104,8 +110,17 @@ def figures(assembly):
     return cubin.registers, cubin.spills, assembly.shared, int(columns[1]) if columns else 0, length
 
 
+def compare_problem(problem, config):
+    arguments = [problem.arguments[formal.name] for formal in problem.kernel.params if not formal.is_constexpr]
+    fixed = {formal.name for formal in problem.kernel.params if formal.is_constexpr}
+    constants = {name: value for name, value in problem.arguments.items() if name in fixed}
+    theirs = triton_assembly(under_triton(problem.kernel), CHIP, (1,), arguments, constants | config)
+    return figures(our_assembly(lambda: problem.launch(config), CHIP.name)), figures(theirs)
+
+
 def compare(name):
-    case = ROWS[name]()
+    if isinstance(case := ROWS[name](), Problem):
+        return compare_problem(case, case.configs[-1])
     ours, theirs = (
         load_kernels(who, *[KERNELS] * case.kernel.startswith(("scaled", "expert"))) for who in ("kernelnb", "triton")
     )

@@ -149,6 +149,21 @@ def test_gathers_of_every_shape(options):
 
 
 @kernelnb.jit
+def multiply_add(x, y, z):
+    at = tl.arange(0, 512)
+    tl.store(z + at, tl.load(x + at) * tl.load(y + at) + tl.load(z + at))
+
+
+@pytest.mark.parametrize("fusion", [True, False])
+def test_floats_go_in_pairs_only_where_they_may_fuse(fusion):
+    "The assembler makes one `FFMA2` even of `mul.rn.f32x2` and `add.rn.f32x2`."
+    x, z = np.full(512, 1 + 2**-12, np.float32), np.full(512, -1 - 2**-11, np.float32)
+    with kernelnb.simulate("sm_100"):
+        compiled = multiply_add[(1,)](x, x, z, enable_fp_fusion=fusion)
+    assert bool(compiled.grep("f32x2")) == fusion and (z == 2**-24 * fusion).all()
+
+
+@kernelnb.jit
 def move_rows(x, out, rows, column, START: tl.constexpr, WIDTH: tl.constexpr):
     index = tl.load(rows + tl.arange(0, 8))
     source = tl.make_tensor_descriptor(x + START if START else x, [15, 64], [64, 1], [1, WIDTH])

@@ -45,7 +45,7 @@ TARGETS = {
         _nvidia("sm_86", "sm_86", 99, ""),
         _nvidia("sm_89", "sm_89", 99, "fp8"),
         _nvidia("sm_90", "sm_90a", 227, "fp8 bulk_copy stmatrix wgmma"),
-        _nvidia("sm_100", "sm_100a", 227, "fp8 bulk_copy stmatrix tcgen05"),
+        _nvidia("sm_100", "sm_100a", 227, "fp8 bulk_copy stmatrix tcgen05 float_pairs"),
         _nvidia("sm_120", "sm_120a", 99, "fp8 bulk_copy stmatrix"),
         _amd("gfx90a", 64, 64, "mfma"),
         _amd("gfx942", 64, 64, "mfma fp8_fnuz"),

@@ -33,6 +33,16 @@ def _representatives(low: Lowering, op: Op) -> list[int]:
     return table([0 if basis in level else 1 << bit for bit, basis in enumerate(layout.registers)])
 
 
+def _may_fuse(low: Lowering, op: Op) -> bool:
+    return low.kernel.attrs.get("enable_fp_fusion", True) and not op.attrs.get("precise")
+
+
+def _goes_in_pairs(low: Lowering, op: Op, type: str) -> bool:
+    if type == "float" and low.target.has("float_pairs"):  # the assembler may fuse these pairs, whatever it is told
+        return op.kind is ops.FMA or op.kind in (ops.ADD, ops.SUB, ops.MUL) and _may_fuse(low, op)
+    return type in ("half", "bfloat")
+
+
 def elementwise(*kinds: OpKind, paired: bool = False) -> Callable[[Scalar], Scalar]:
     "Register a function of (lowering, op, one register of each operand) as the rule for `kinds`."
 
@@ -42,7 +52,7 @@ def elementwise(*kinds: OpKind, paired: bool = False) -> Callable[[Scalar], Scal
             tiles = [low[value] for value in op.operands]
             if op.kind in _COMPARISONS and op.result.type.shape and op.operands[0].type.element.is_int():
                 tiles = [[tile[index] for index in _representatives(low, op)] for tile in tiles]
-            if paired and tiles[0][0].type in ("half", "bfloat") and len(tiles[0]) > 1:
+            if paired and len(tiles[0]) > 1 and _goes_in_pairs(low, op, tiles[0][0].type):
                 tiles = [[vector(pair) for pair in zip(tile[::2], tile[1::2])] for tile in tiles]
             return [[item for operands in zip(*tiles) for item in elements(function(low, op, *operands))]]
 
@@ -71,7 +81,7 @@ def binary(low: Lowering, op: Op, left: Register, right: Register) -> Register:
     name = by_type(op, _BINARY[op.kind])
     if not op.result.type.element.is_floating():
         return low.code.integer(name, left, right)
-    flags = "contract " if low.kernel.attrs.get("enable_fp_fusion", True) and not op.attrs.get("precise") else ""
+    flags = "contract " if _may_fuse(low, op) else ""
     return low.code.emit(left.type, f"{name} {flags}{left}, {right.name}")
 
 

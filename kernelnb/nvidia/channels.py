@@ -10,11 +10,12 @@ __all__ = ['Cursors', 'Plan', 'Delivery', 'readers', 'deliveries', 'Channel', 'o
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
-from ..analysis.dominance import ancestor_in
+from ..analysis.dominance import Dominance, ancestor_in
 from ..analysis.effects import root_of
 from ..ir import machine_ops, ops
 from ..ir.builder import Builder, carry, replace_op, set_next
 from ..ir.core import Block, Kernel, Op, Trait, Value
+from ..ir.tensor_ops import TENSOR_DOT
 from ..ir.types import BufferType
 from ..passes.motion import add_result
 from ..passes.rings import Cursor, advance
@@ -26,6 +27,10 @@ class Delivery:
 
     stages: list[Op] = field(default_factory=list)  # the `to_shared` of each load
     users: list[Op] = field(default_factory=list)  # the ops of the block that read their buffers, in order
+
+    @property
+    def loads(self) -> list[Op]:
+        return [stage["value"].op for stage in self.stages if stage["value"].op]
 
     @property
     def types(self) -> tuple[BufferType, ...]:
@@ -40,14 +45,15 @@ def readers(buffer: Value) -> Iterator[Op]:
 
 def deliveries(block: Block) -> list[Delivery]:
     order = {op: index for index, op in enumerate(block)}
-    groups: dict[Op, Delivery] = {}
+    groups: dict[tuple[Op, bool], Delivery] = {}
     for load in (op for op in order if op.kind is ops.LOAD and "bulk" in op.attrs):
         (stage,) = load.result.users
         users = [ancestor_in(block, reader) or stage for reader in readers(stage.result)]
         dot = min(users, key=order.__getitem__)
         while dot.next and not dot.get("accumulator") and not dot.regions:
             dot = dot.next
-        delivery = groups.setdefault(dot, Delivery())
+        by_dots = all(user.kind is TENSOR_DOT for user in users)
+        delivery = groups.setdefault((dot, by_dots), Delivery())
         delivery.stages.append(stage)
         delivery.users = sorted({*delivery.users, *users}, key=order.__getitem__)
     return list(groups.values())
@@ -77,8 +83,7 @@ def open_channel(build: Builder, types: tuple[BufferType, ...], slots: int, cons
 # %% ../../nbs/nvidia/07_channels.ipynb #65826e92
 def deliver(delivery: Delivery, channel: Channel, cursor: Cursor) -> None:
     "Replace the loads of a delivery by both sides of the protocol."
-    slot, phase = cursor
-    loads = [stage["value"].op for stage in delivery.stages if stage["value"].op]
+    (slot, phase), loads = cursor, delivery.loads
     build = Builder.before(loads[0])
     full, empty, *buffers = (
         build(machine_ops.SLOT, ring, slot) for ring in (channel.full, channel.empty, *channel.rings)
@@ -123,10 +128,13 @@ def count_through(block: Block, plan: Plan, cursors: Cursors) -> Cursors:
     for op in block:  # these use other channels than the block itself, so the order does not matter
         if any(plan.get(inner.block) for region in op.regions for inner in region.walk()):
             cursors = (_through_loop if op.kind is ops.FOR else _through_branch)(op, plan, cursors)
+    last: dict[Channel, Cursor] = {}
     for delivery, channel in plan[block]:
-        deliver(delivery, channel, entry[channel.pace])
-    end, moved = Builder.before(block.terminator), {channel.pace: channel.slots for _, channel in plan[block]}
-    return cursors | {pace: advance(end, entry[pace], slots) for pace, slots in moved.items()}
+        build = Builder.before(delivery.loads[0])
+        last[channel] = advance(build, last[channel], channel.slots) if channel in last else entry[channel.pace]
+        deliver(delivery, channel, last[channel])
+    end, moved = Builder.before(block.terminator), {channel.pace: channel for channel in last}
+    return cursors | {pace: advance(end, last[channel], channel.slots) for pace, channel in moved.items()}
 
 # %% ../../nbs/nvidia/07_channels.ipynb #95928e22
 def _loop_around(block: Block) -> Op | None:
@@ -150,6 +158,12 @@ def slots_of(block: Block, kernel: Kernel) -> int:
     return min(stages, loop.attrs.get("slots", stages)) if loop else stages
 
 
+def _is_over(earlier: Delivery, later: Delivery, order: Dominance) -> bool:
+    "Whether, outside any loop, the last use of one delivery comes before the first load of another."
+    load = later.loads[0]
+    return not _loop_around(load.block) and order.comes_before(earlier.users[-1], load)
+
+
 def open_channels(kernel: Kernel, setup: Builder) -> list[Channel]:
     "Send every bulk load through a channel, which `setup` allocates."
     plan: Plan = {}
@@ -157,19 +171,18 @@ def open_channels(kernel: Kernel, setup: Builder) -> list[Channel]:
     channels: list[Channel] = []
 
     def visit(block: Block, busy: set[Channel]) -> None:
-        plan[block], busy = [], set(busy)
+        plan[block], slots, order = [], slots_of(block, kernel), Dominance()
         for delivery in deliveries(block):
-            slots = slots_of(block, kernel)
             alike = known.setdefault((delivery.types, slots), [])
-            if not (channel := next((each for each in alike if each not in busy), None)):
+            taken = busy | {channel for earlier, channel in plan[block] if not _is_over(earlier, delivery, order)}
+            if not (channel := next((each for each in alike if each not in taken), None)):
                 alike.append(channel := open_channel(setup, delivery.types, slots, kernel.num_warps))
                 channels.append(channel)
-            busy.add(channel)
             channel.blocks += (block,)
             plan[block].append((delivery, channel))
         for op in block:
             for region in op.regions:
-                visit(region, busy)
+                visit(region, busy | {channel for _, channel in plan[block]})
 
     visit(kernel.body, set())
     zero = setup.constant(0)
