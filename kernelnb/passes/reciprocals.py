@@ -16,9 +16,7 @@ from .invariants import registers_for
 
 # %% ../../nbs/passes/07_reciprocals.ipynb #c10e03a7
 TINY, HUGE = 2.0**-126, 2.0**126
-LEAST_SHARED = (
-    8  # elements of each thread for each divisor; with fewer, the careful reciprocal costs more than it saves
-)
+LEAST_SHARED = 8  # with fewer elements for each divisor, the careful reciprocal costs more than it saves
 
 
 def _times_reciprocal(builder: Builder, dividend: Value, divisor: Value) -> Value:

@@ -31,4 +31,5 @@ def simplify_with(kernel: Kernel, rules: Rules) -> Counter[str]:
 
 
 def simplify(kernel: Kernel) -> None:
+    "Fold constants, bring ops to their canonical forms, merge duplicates and remove dead code."
     simplify_with(kernel, STANDARD)
