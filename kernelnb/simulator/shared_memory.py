@@ -157,6 +157,7 @@ class SharedMemory:
         self.agents = [] if agents is None else agents
         self.shadow = Shadow("shared memory", padded, self.agents, instructions)
         self.echoes: dict[int, np.ndarray] = {}  # for each agent, the stamps of the writes that it repeated
+        self.lanes_wrote: dict[int, int] = {}  # for each warp, the latest time of a write that names its lanes
 
     def new_agent(self, name: str) -> Agent:
         if len(self.agents) == MAX_AGENTS - MAX_WARPS:  # the last entries of a clock are left to the machine
@@ -180,7 +181,7 @@ class SharedMemory:
         "A row of `size` bytes from each address, and which of those bytes are poison."
         rows = self.rows(addresses, size)
         stamps, bad = self.shadow.unknown_writes(access, rows, size)
-        if access.lanes is not None:
+        if access.lanes is not None and self.lanes_wrote.get(access.agent.index) == access.agent.time:
             bad |= by_other_lanes(access, stamps)
         if bad.any():
             if access.agent.index in self.echoes:
@@ -197,7 +198,9 @@ class SharedMemory:
         stamps, unknown = self.shadow.unknown_writes(access, rows, size)
         new: np.ndarray | int = access.stamp
         if access.lanes is not None:
-            unknown |= by_other_lanes(access, stamps)
+            if self.lanes_wrote.get(access.agent.index) == access.agent.time:
+                unknown |= by_other_lanes(access, stamps)
+            self.lanes_wrote[access.agent.index] = access.agent.time
             _check_lane_reads(self.shadow, access, rows, unknown)
             if len(set(rows.tolist())) == len(rows):
                 new = by_lanes(access.stamp, access.lanes)
@@ -230,5 +233,6 @@ def postpone(memory: SharedMemory, agent: Agent, lanes: np.ndarray) -> None:
     for stamps in (shadow.writes, *reads, *memory.echoes.values()):
         at = np.flatnonzero(stamps >> TIME == present)
         stamps[at[np.isin(lane_of(stamps[at]), lanes)]] += 1 << TIME
+    memory.lanes_wrote[agent.index] = agent.time + 1
     if reads:
         shadow.last_read[agent.index] = agent.horizon(agent.time + 1)
