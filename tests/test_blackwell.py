@@ -19,7 +19,7 @@ from kernelnb.base.targets import find_target
 from kernelnb.interpreter.run import interpret
 from kernelnb.ir.parser import parse
 from kernelnb.ir.printer import to_text
-from kernelnb.kernels.blocks import matmul_scaled_problem, matmul_sparse_problem
+from kernelnb.kernels.blocks import matmul_scaled_problem
 from kernelnb.kernels.gallery import CASES
 
 FORMATS = dict(
@@ -28,8 +28,7 @@ FORMATS = dict(
 )  # fmt: skip
 SCALED = {name: partial(matmul_scaled_problem, 128, 128, 640, *formats) for name, formats in FORMATS.items()}
 PROBLEMS = {name: case.small for name, case in CASES.items()} | SCALED
-PROBLEMS["sparse"] = partial(matmul_sparse_problem, 128, 64, 256)
-ON_TENSOR_CORES = [*SCALED, "sparse", "matmul_ragged", "matmul_fp8", "matmul_persistent", "matmul_grouped"]
+ON_TENSOR_CORES = [*SCALED, "matmul_sparse", "matmul_ragged", "matmul_fp8", "matmul_persistent", "matmul_grouped"]
 ON_TENSOR_CORES += ["attention_causal", "attention_backward"]
 
 
@@ -50,7 +49,7 @@ def test_right_and_accepted_by_the_assembler(name, chip):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stages", [1, 2, 4])
-@pytest.mark.parametrize("name", ["mixed", "sparse", "matmul_persistent", "matmul_ragged", "attention_causal"])
+@pytest.mark.parametrize("name", ["mixed", "matmul_sparse", "matmul_persistent", "matmul_ragged", "attention_causal"])
 def test_fed_by_the_pipeliner(name, stages):
     problem = PROBLEMS[name]()
     with kernelnb.simulate("sm_100"):

@@ -11,24 +11,12 @@ from typing import Any
 
 from ..analysis.effects import constant_trips
 from ..base.errors import CompilationError
-from ..base.types import integer_type
 from ..ir import ops
 from ..ir.builder import Builder, replace_op
 from ..ir.core import Kernel, Op, Value
+from .predication import trips_of
 
 # %% ../../nbs/passes/11_unroll.ipynb #8f8ec75c
-def _trips(build: Builder, loop: Op) -> Value:
-    "How many trips a `for` makes, as an unsigned integer."
-    start, stop, step = loop["start"], loop["stop"], loop["step"]
-    unsigned = integer_type(max(start.type.element.bits, 32), signed=False)
-    falling = build(ops.LT, step, build.constant(0, step.type))
-    low, high = build(ops.SELECT, falling, stop, start), build(ops.SELECT, falling, start, stop)
-    distance, size = build(ops.SUB, build.cast(high, unsigned), build.cast(low, unsigned)), build.cast(step, unsigned)
-    size, one = build(ops.SELECT, falling, build(ops.NEG, size), size), build.constant(1, unsigned)
-    count = build(ops.ADD, build(ops.DIV, build(ops.SUB, distance, one), size), one)
-    return build(ops.SELECT, build(ops.LT, low, high), count, build.constant(0, unsigned))
-
-
 def _repeated(loop: Op, first: Value, count: Value, copies: int, initial: Sequence[Value], **attrs: Any) -> Op:
     "A loop of `count` trips, each with `copies` of the body of `loop`, whose index starts at `first`."
     build, (body,), step = Builder.before(loop), loop.regions, loop["step"]
@@ -57,7 +45,7 @@ MOST_OPS = 50_000  # in one unrolled body
 
 def _unroll(loop: Op, factor: int) -> None:
     build, index = Builder.before(loop), loop["start"].type.element
-    trips = _trips(build, loop)
+    trips = trips_of(build, loop)
     groups, extra = (build(kind, trips, build.constant(factor, trips.type)) for kind in (ops.DIV, ops.REM))
     main = _repeated(loop, loop["start"], groups, factor, loop.group("initial"), **loop.attrs)
     done = build(ops.MUL, build.cast(groups, index), build.constant(factor, index))
