@@ -11,6 +11,7 @@ from typing import Any
 
 from ..analysis.effects import constant_trips
 from ..base.errors import CompilationError
+from ..base.types import integer_type
 from ..ir import ops
 from ..ir.builder import Builder, replace_op
 from ..ir.core import Kernel, Op, Value
