@@ -41,6 +41,7 @@ class Queue:
         self.agent = block.shared.new_agent(f"{name} of warp {warp}")
         self.work: dict[int, int] = {}  # for each time, the lanes that have yet to wait for what they started then
         self.commits: list[tuple[int, int]] = []  # each time that has ended, and the lanes that ended a group there
+        self.reported: dict[tuple[int, int], int] = {}  # for an mbarrier's address and a time, the lanes that told it
 
     def start(self, warp: PtxWarp) -> Agent:
         self.work[self.agent.time] = self.work.get(self.agent.time, 0) | warp.active
@@ -62,6 +63,16 @@ class Queue:
         self.commits = [commit for commit in self.commits if commit[0] >= first]
         self.agent.learn(clock, first - 1)
 
+    def report(self, lanes: int, barrier: Mbarrier) -> None:
+        "Have `lanes` tell `barrier` of all that they have started, and teach it what no lane has kept from it."
+        self.commit(0)
+        untold = []
+        for time, waiting in self.work.items():
+            key = int(barrier.at[0]), time
+            self.reported[key] = self.reported.get(key, 0) | lanes
+            untold += [time] * bool(waiting & ~self.reported[key])
+        self.agent.learn(barrier.clock, min(untold, default=self.agent.time) - 1)
+
     def drain(self, lanes: int, clock: np.ndarray) -> None:
         self.commit(lanes)
         self.wait(lanes, 0, clock)
@@ -70,12 +81,11 @@ class Queue:
 @instruction("cp.async.commit_group", "cp.async.wait_group", "cp.async.wait_all")
 @instruction("cp.async.bulk.commit_group", "cp.async.bulk.wait_group")
 def _group(op: Op) -> Execute:
-    name, commits, waits = (
-        "a bulk store" if "bulk" in op.name else "a cp.async",
-        "wait_group" not in op.name,
-        "wait" in op.name,
-    )
-    pending, _ = int(op.operands[0], 0) if op.operands else 0, "bulk.wait" in op.name and op.take("read")
+    name = "a bulk store" if "bulk" in op.name else "a cp.async"
+    commits, waits = "wait_group" not in op.name, "wait" in op.name
+    pending = int(op.operands[0], 0) if op.operands else 0
+    if "bulk.wait" in op.name:
+        op.take("read")
 
     def execute(warp: PtxWarp) -> None:
         queue = warp.unit(Queue, name, warp.index)
@@ -119,13 +129,14 @@ def _copy(op: Op) -> Execute:
 
 @instruction("cp.async.mbarrier.arrive")
 def _arrive_when_copied(op: Op) -> Execute:
-    counted, find, _ = op.take("noinc"), mbarriers(op, op.operands[0]), (space_of(op), op.one_of("b64"))
+    space_of(op)
+    op.one_of("b64")
+    counted, find = op.take("noinc"), mbarriers(op, op.operands[0])
 
     def execute(warp: PtxWarp) -> None:
         queue = warp.unit(Queue, "a cp.async", warp.index)
         for barrier, lanes in find(warp):
-            queue.commit(0)
-            queue.agent.learn(barrier.clock, queue.agent.time - 1)
+            queue.report(sum(1 << int(lane) for lane in lanes), barrier)
             barrier.signal(len(lanes) if counted else 0)
 
     return execute
@@ -271,17 +282,17 @@ def each_lane(execute: Execute) -> Execute:
 
     return each
 
-# %% ../../nbs/simulator/18_ptx_copies.ipynb #b44827c3
+# %% ../../nbs/simulator/18_ptx_copies.ipynb #d4e7619f
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
 def _tensor_copy(op: Op) -> Execute:
     op.requires("bulk_copy")
     take_hints(op)
-    rank, rows, _ = (
-        int(op.one_of("[1-5]d")[0]),
-        op.take("tile::(gather|scatter)4"),
-        (op.take("tile"), op.take("cta_group::1")),
-    )
-    loads, _ = space_of(op) == "shared", (space_of(op), op.one_of("mbarrier::complete_tx::bytes", "bulk_group"))
+    rank, rows = int(op.one_of("[1-5]d")[0]), op.take("tile::(gather|scatter)4")
+    op.take("tile")
+    op.take("cta_group::1")
+    loads = space_of(op) == "shared"  # the destination's space comes first, and then the source's
+    space_of(op)
+    op.one_of("mbarrier::complete_tx::bytes", "bulk_group")
     reduction = op.one_of("add", "min", "max", "inc", "dec", "and", "or", "xor") if "reduce" in op.name else None
     buffer, box = op.operands[:2] if loads else op.operands[1::-1]
     buffers, maps, coordinates = op.address(buffer), op.address(box), op.slots(box.coordinates, "s32")
