@@ -67,10 +67,11 @@ def _bench(options: argparse.Namespace) -> int:
 
     if not (names := [name for name in CASES if any(word in name for word in options.only)]):
         raise KernelError(f"no case matches; choose among {', '.join(CASES)}")
-    _make_folder(options.output.parent)
+    stem = options.output.with_suffix("") if options.output.suffix in (".json", ".png") else options.output
+    _make_folder(stem.parent)
     with tempfile.TemporaryDirectory() as folder:  # so that first launches are cold for both compilers
         os.environ.update(KERNELNB_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
-        return 0 if bench(names, options.output, options.small) else 1
+        return 0 if bench(names, stem, options.small) else 1
 
 # %% ../../nbs/cli/04_main.ipynb #58998494
 def parser() -> argparse.ArgumentParser:

@@ -56,7 +56,7 @@ def matmul_scaled_problem(M: int, N: int, K: int, A: str, B: str, group: int = 3
         matmul_scaled,
         arrays | dict(N=N, K=K, A=A, B=B, GROUP=group),
         grid=lambda config: (M // config["BM"], N // config["BN"]),
-        configs=tiles("BM BN BK", (128, 128, 128, 4, 3)),
+        configs=tiles("BM BN BK", (128, 128, 128, 4, 3), (128, 128, 128, 8, 3)),
         reference=lambda: dict(c=left @ right.T),
         work=2 * M * N * K,
         unit="TFLOP/s",

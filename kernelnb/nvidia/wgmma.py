@@ -36,7 +36,16 @@ from kernelnb.nvidia.mma import (
     operand_fragments,
     types_of_dot,
 )
-from ..passes.dots import chained_dots, memory_order, pad_depth, stage_ingredients, stage_operand, staged
+from kernelnb.passes.dots import (
+    chained_dots,
+    made_by_columns,
+    memory_order,
+    pad_depth,
+    stage_ingredients,
+    stage_operand,
+    staged,
+    staged_transpose,
+)
 
 # %% ../../nbs/nvidia/03_wgmma.ipynb #734be629
 @functools.cache
@@ -70,6 +79,8 @@ def registers_for(n: int) -> int:
 def operand_buffer(dot: Op, name: str, extent: int) -> Value:
     "The buffer for operand `name`, of which one instruction reads `extent` rows (of A) or columns (of B)."
     value, depth_axis = dot[name], int(name == "a")
+    if name == "b" and not memory_order(value) and made_by_columns(value):
+        return staged_transpose(value, Builder.before(dot))
     fastest = (memory_order(value) or (1, 0))[0]
     if fastest != depth_axis and value.type.element.bits == 16 and extent >= 16:
         return staged(value, Builder.before(dot), fastest, min(2 * extent, 128))

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['LARGEST_INGREDIENT', 'MOST_UNROLLED', 'TRIP_PRODUCTS', 'DEEPEST_SLICE', 'widen_operands', 'widen_accumulator',
            'pad_depth', 'behind_permutes', 'memory_order', 'staged', 'stage_operand', 'stage_ingredients',
-           'chained_dots', 'dot_attributes', 'use_instruction', 'use_multiply_add']
+           'made_by_columns', 'staged_transpose', 'chained_dots', 'dot_attributes', 'use_instruction',
+           'use_multiply_add']
 
 # %% ../../nbs/passes/50_dots.ipynb #0f787449
 import math
@@ -97,6 +98,33 @@ def stage_ingredients(dot: Op, name: str) -> None:
             assert buffer.op
             again = Builder.after(buffer.op)(machine_ops.LOAD_BUFFER, buffer)
             value.replace_uses(again, lambda user: user.kind is not machine_ops.TO_SHARED)
+
+# %% ../../nbs/passes/50_dots.ipynb #9532e68b
+_STAGING = machine_ops.TO_SHARED, machine_ops.LOAD_BUFFER
+
+
+def made_by_columns(value: Value) -> bool:
+    "Whether a computed matrix is best made column by column, since its largest ingredient lies that way in memory."
+    seen, pending, largest = set(), [(value, False)], (0, False)
+    while pending:
+        value, turned = pending.pop()
+        if value in seen or not (op := value.op) or not value.type.shape:
+            continue
+        seen.add(value)
+        if op.kind is ops.LOAD and len(value.type.shape) == 2:
+            size = math.prod(value.type.shape) * value.type.element.bytes
+            largest = max(largest, (size, turned != (op.attrs["order"][0] == 0)), key=lambda pair: pair[0])
+        elif op.has(Trait.ELEMENTWISE) or op.has(Trait.REARRANGES) or op.kind in _STAGING:
+            turned ^= op.kind is ops.PERMUTE and op.attrs["order"] == (1, 0)
+            pending += [(operand, turned) for operand in op.operands]
+    return largest[1]
+
+
+def staged_transpose(value: Value, build: Builder, span: int = 128) -> Value:
+    "As `staged`, for a computed matrix whose columns are to be contiguous both in registers and in the buffer."
+    turned = build(ops.PERMUTE, value, order=(1, 0))
+    layout = swizzled(turned.type.shape, (1, 0), turned.type.element.bytes, span)
+    return build(machine_ops.PERMUTE_BUFFER, build(machine_ops.TO_SHARED, turned, layout=layout), order=(1, 0))
 
 # %% ../../nbs/passes/50_dots.ipynb #1466b9fe
 def _successors(value: Value) -> Iterator[Value]:
