@@ -11,6 +11,7 @@ import traceback
 from dataclasses import replace
 
 import numpy as np
+from conftest import run_on_gpu
 from random_programs import contents
 
 import kernelnb
@@ -130,6 +131,14 @@ def check_simulator(program, target):
     trial.check("front end", trial.launch)
     with kernelnb.simulate(target):
         trial.check(f"simulating {target}", trial.launch)
+    return set()
+
+
+def check_gpu(program, target):
+    "`target` only chose the kind of program: it runs on the chip at hand."
+    trial = Trial(program)
+    trial.check("front end", trial.launch)
+    trial.check("the GPU", lambda grid: run_on_gpu(trial.kernel[grid], **trial.arguments, **program.options))
     return set()
 
 

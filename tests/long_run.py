@@ -2,6 +2,7 @@
 
     python tests/long_run.py passes 0 10000                # seeds 0 to 9999, taking the targets in turn
     python tests/long_run.py ptx 0 1000                    # in the PTX simulator; `amdgcn` is the other
+    python tests/long_run.py gpu 0 1000                    # on the GPU at hand
     python tests/long_run.py passes 17 18 --shrink
 
 With `--record FILE`, runs add up in that file. No seed counts twice, but `--again` reruns those that failed.
@@ -19,7 +20,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from differential import check_passes, check_simulator, failure, label, outcome, passes_of, shrink, signature
+from differential import check_gpu, check_passes, check_simulator, failure, label, outcome, passes_of, shrink, signature
 from random_programs import generate
 
 from kernelnb.base.errors import OutOfResources
@@ -29,6 +30,7 @@ SHARES = {  # chips with more passes of their own get more of the programs
     "passes": dict(sm_90=9, sm_100=6, sm_80=2, gfx950=5, gfx942=3, gfx1100=1),
     "ptx": dict(sm_90=7, sm_100=6, sm_80=5, sm_89=1, sm_120=1),
     "amdgcn": dict(gfx942=7, gfx950=7, gfx90a=2, gfx1100=2, gfx1201=2),
+    "gpu": dict(sm_90=1),
 }
 ONLY_LOOK = {"passes.record_stages", "amd.check_shared_limit"}  # one reports and one refuses; neither rewrites the IR
 LONG, RARE = 2000, 0.01
@@ -44,7 +46,8 @@ def rewriting_passes(targets):
 
 def run(mode, seeds, targets, shrinking=False, minutes=math.inf):
     "Check a program for each seed. Only those that agree add to the counts."
-    check, deadline = check_passes if mode == "passes" else check_simulator, time.monotonic() + 60 * minutes
+    check = dict(passes=check_passes, gpu=check_gpu).get(mode, check_simulator)
+    deadline = time.monotonic() + 60 * minutes
     fired = Counter(dict.fromkeys(rewriting_passes(targets) if mode == "passes" else (), 0))
     agreed, refused, failed, seen = Counter(), [], [], set()
     for seed in seeds:

@@ -51,6 +51,12 @@ def test_simulators_agree_on_every_chip(target):
     assert not result["failed"] and result["agreed"][target] >= 7
 
 
+@pytest.mark.gpu
+def test_the_gpu_agrees():
+    result = long_run.run("gpu", range(30), ["sm_90"])
+    assert not result["failed"] and result["agreed"].total() >= 25
+
+
 @pytest.mark.slow
 def test_many_programs_agree_and_exercise_the_passes():
     result = long_run.run("passes", range(200), long_run.in_turn("passes"))
