@@ -41,3 +41,26 @@ def test_pairs_of_blocks(run, M, N):
 def test_wide_instructions_fit_the_registers_at_launch(place, BM, BN, warps):
     problem = matmul_problem(64, 64, 64, tiles("BM BN BK", (BM, BN, 32, warps, 2)))
     assert problem.compile("sm_90").n_regs * (32 * warps + 128) <= 65536
+
+
+@kernelnb.jit
+def fading(a, b, out, BK: tl.constexpr):
+    m, n, k = tl.arange(0, 64)[:, None], tl.arange(0, 32)[None, :], tl.arange(0, BK)
+    total = tl.zeros((64, 32), tl.float32)
+    for i in range(4):
+        left, right = tl.load(a + m * 4 * BK + i * BK + k[None, :]), tl.load(b + (i * BK + k[:, None]) * 32 + n)
+        total = tl.dot(left, right, 3 * total + 1)
+    tl.store(out + m * 32 + n, total)
+
+
+@pytest.mark.parametrize("BK, stages", [(16, 1), (16, 2), (32, 1)])
+def test_an_accumulator_that_is_changed_in_a_short_loop(run, BK, stages):
+    """If the assembler unrolls this loop, it deletes the first dots. Only a GPU can show that in the result."""
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in [(64, 4 * BK), (4 * BK, 32)])
+    out, expected = np.zeros((2, 64, 32), np.float32)
+    for k in np.split(np.arange(4 * BK), 4):
+        expected = a[:, k] @ b[k] + 3 * expected + 1
+    compiled = run(fading[(1,)], a, b, out, BK, num_stages=stages, bulk_copies=False)
+    np.testing.assert_array_equal(out, expected)
+    assert bool(compiled.grep("nounroll")) == bool(compiled.grep("wgmma"))

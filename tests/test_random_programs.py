@@ -7,7 +7,7 @@ from pathlib import Path
 
 import long_run
 import pytest
-from differential import TARGETS, check_passes, check_simulator, failure, shrink
+from differential import TARGETS, check_gpu, check_passes, check_simulator, failure, shrink
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 from random_programs import generate, parse_program
@@ -95,6 +95,12 @@ def test_fault_once_found(path):
     program, target = parse_program(path.read_text()), path.stem.rpartition("-")[2]
     check_passes(program, target)
     check_simulator(program, target)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("path", [path for path in FOUND if path.stem.endswith("sm_90")], ids=lambda path: path.stem)
+def test_fault_once_found_on_the_gpu(path):
+    check_gpu(parse_program(path.read_text()), "sm_90")
 
 
 def test_a_wrong_pass_is_named_and_shrunk(monkeypatch):

@@ -81,6 +81,8 @@ def lower_expect_bytes(low: Lowering, op: Op) -> None:
 
 @ASYNC_COPIES.of(machine_ops.ARRIVE)
 def lower_arrive(low: Lowering, op: Op) -> None:
+    if op.attrs.get("fence"):
+        lower_fence(low, op)
     if op.attrs.get("per_warp"):
         ptx(low.code, "bar.warp.sync -1;")  # the one lane speaks for the reads of all
     speaker = low.code.compare("eq", low.thread & 31, 0) if op.attrs.get("per_warp") else leader(low)

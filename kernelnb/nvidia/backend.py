@@ -8,7 +8,7 @@ __all__ = ['RULES', 'passes', 'lower']
 # %% ../../nbs/nvidia/20_backend.ipynb #c50f54b7
 from ..base.targets import Target
 from ..ir.core import Kernel, Pass
-from ..ir.machine_ops import ROLES
+from ..ir.machine_ops import ASYNC_DOT, ROLES
 from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
@@ -30,7 +30,7 @@ from .specialise import SPECIALISED, register_budget, specialise_warps
 from .tcgen05 import select_tcgen05
 from .tensor_allocation import allocate_tensor_memory
 from .tensor_instructions import TENSOR_MEMORY
-from .wgmma import WGMMA, select_wgmma, swap_operands
+from .wgmma import NO_UNROLLING, WGMMA, select_wgmma, swap_operands
 from ..passes.common import CLOSING, LAYOUTS, OPENING
 from ..passes.invariants import hoist_invariants
 from ..passes.pipeline import pipeline_loops
@@ -78,4 +78,6 @@ def lower(kernel: Kernel) -> str:
         attributes += f' "nvvm.cluster_dim"="{blocks},1,1"'
     if registers := budget[0] if budget else kernel.attrs.get("maxnreg"):
         attributes += f' "nvvm.maxnreg"="{registers}"'
-    return lower_module(PtxLowering(kernel, RULES), "ptx_kernel", attributes, map_parameters(kernel))
+    low = PtxLowering(kernel, RULES)
+    low.globals += [NO_UNROLLING] * bool(kernel.find(ASYNC_DOT))
+    return lower_module(low, "ptx_kernel", attributes, map_parameters(kernel))

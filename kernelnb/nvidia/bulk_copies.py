@@ -34,11 +34,15 @@ def _is_descriptor(access: Op) -> bool:
     return bool(window and window.attrs.get("descriptor"))
 
 
+def _is_shallow(access: Op) -> bool:
+    "Whether the tile has too few rows for the engine's swizzle."
+    shape = access["pointer"].type.shape
+    return math.prod(shape) // shape[access.attrs["order"][0]] < 8
+
+
 def _own_layout(access: Op) -> SharedLayout:
     pointer = access["pointer"].type
-    return swizzled(
-        pointer.shape, access.attrs["order"], pointee_of(pointer).bytes, 128 if len(pointer.shape) > 1 else 0
-    )
+    return swizzled(pointer.shape, access.attrs["order"], pointee_of(pointer).bytes, 0 if _is_shallow(access) else 128)
 
 
 def _issuers(access: Op) -> dict:
@@ -48,7 +52,8 @@ def _issuers(access: Op) -> dict:
 
 def _use_bulk_load(load: Op, maps: TensorMaps) -> None:
     stage = next((user for user in load.result.users if user.kind is machine_ops.TO_SHARED), None)
-    layout = stage.attrs["layout"] if stage else _own_layout(load)
+    free = not stage or _is_shallow(load) and all(user.kind is machine_ops.LOAD_BUFFER for user in stage.result.users)
+    layout = stage.attrs["layout"] if stage and not free else _own_layout(load)
     load.attrs.update(bulk=maps.plan(load, layout), **_issuers(load))
     build, others = Builder.after(load), set(load.result.users) - {stage}
     buffer = build(machine_ops.TO_SHARED, load.result, layout=layout)

@@ -81,6 +81,10 @@ def open_channel(build: Builder, types: tuple[BufferType, ...], slots: int, cons
     return Channel(slots, rings, full, empty)
 
 # %% ../../nbs/nvidia/07_channels.ipynb #65826e92
+def _is_asynchronous(op: Op) -> bool:
+    return op.has(Trait.ASYNCHRONOUS) or "buffers" in op.kind.operands  # the work, or a wait for it
+
+
 def deliver(delivery: Delivery, channel: Channel, cursor: Cursor) -> None:
     "Replace the loads of a delivery by both sides of the protocol."
     (slot, phase), loads = cursor, delivery.loads
@@ -94,8 +98,10 @@ def deliver(delivery: Delivery, channel: Channel, cursor: Cursor) -> None:
     for load, buffer in zip(loads, buffers):
         build.location = load.location
         build.create(machine_ops.BULK_LOAD, load["pointer"], buffer, full, **load.attrs, producer=True)
+    users = [user for stage in delivery.stages for user in readers(stage.result)]
+    fence: dict = {"fence": True} if any(user.kind.reads and not _is_asynchronous(user) for user in users) else {}
     Builder.before(delivery.users[0]).create(machine_ops.WAIT_BARRIER, full, phase, None, buffers)
-    Builder.after(delivery.users[-1]).create(machine_ops.ARRIVE, empty, None, buffers, per_warp=True)
+    Builder.after(delivery.users[-1]).create(machine_ops.ARRIVE, empty, None, buffers, per_warp=True, **fence)
     for load, stage, buffer in zip(loads, delivery.stages, buffers):
         if ring := root_of(buffer).op:
             ring.result.name, ring.location = ring.result.name or load.result.name, load.location

@@ -40,10 +40,13 @@ def _agreement(programs: Op, load: Op) -> Value | None:
         return None
     build = Builder.before(loop)
     same = build.constant(True, int1)
+
+    def leads_to_window(user: Op) -> bool:
+        passes_on = user.kind is ops.YIELD or not needed.isdisjoint(user.results)
+        return user in (loop, load["pointer"].op) or is_inside(user, loop) and passes_on
+
     for own, other in partner.items():
-        if own in needed and any(
-            user is loop or (is_inside(user, loop) and not needed.isdisjoint(user.results)) for user in own.users
-        ):
+        if own in needed and any(map(leads_to_window, own.users)):
             same = build(ops.AND, same, build(ops.EQ, own, other))
     return same
 

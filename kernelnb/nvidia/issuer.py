@@ -154,8 +154,15 @@ def _ring_for(kernel: Kernel, roles: Op, buffer: Value, fed: list[Value], room: 
     handover.rewrite(work, cursor, again=repeats or len(loads) > 1)
 
 
+def _ends_with_a_wait(work: Block, dots: list[Op]) -> bool:
+    "Whether, on every path, the program's warps read a result after the last of the helpers' work."
+    loads = [op for op in work.walk() if op.kind is LOAD_TENSOR]
+    unread = any("summing" in _states(work, set(dot["accumulator"].users), {"spent"}) for dot in dots)
+    return bool(loads) and loads[-1].block is work and not unread
+
+
 def _drain(roles: Op, fed: list[Value]) -> None:
-    "Wait for all dots at the end, for a path on which their result is never read."
+    "Wait for all dots at the end, and keep the operands' rings until then."
     setup, end = Builder.before(roles), Builder.before(roles.regions[1].terminator)
     ring = setup(machine.ALLOCATE, type=machine.barrier_ring(1))
     setup.create(machine.INIT_BARRIERS, ring, count=1)
@@ -182,7 +189,7 @@ def split_issuer(kernel: Kernel) -> None:
         op.attrs["producer"] = True
     scales = [dot[name].type.shape for dot in dots for name in ("a_scale", "b_scale") if dot.get(name)]
     room = 2 * columns_of(kernel) + sum(for_scales(shape).columns for shape in scales) <= COLUMNS
-    if any("summing" in _states(work, set(dot["accumulator"].users), {"spent"}) for dot in dots):
+    if not _ends_with_a_wait(work, dots):
         _drain(roles, fed)
     for buffer in dict.fromkeys(dot["accumulator"] for dot in dots):
         _ring_for(kernel, roles, buffer, fed, room)

@@ -6,6 +6,7 @@
 __all__ = ['SHIFT_BITS', 'on_host', 'BulkPlan', 'box_of', 'Unfit', 'need', 'TensorMaps', 'describe_map']
 
 # %% ../../nbs/nvidia/05_tensor_maps.ipynb #9d3eaacd
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,7 +60,8 @@ def box_of(layout: SharedLayout, order: Shape, size: int) -> tuple[Shape, int] |
     "The box and the swizzle with which the engine writes `layout`, if it can."
     shape, inner = layout.shape, order[0]
     row = shape[inner] * size
-    spans = [span for span in (128, 64, 32) if span <= row and len(shape) > 1] + [0]
+    spans = [span for span in (128, 64, 32) if span <= row and 8 * span <= math.prod(shape) * size and len(shape) > 1]
+    spans.append(0)
     span = next((span for span in spans if swizzled(shape, order, size, span) == layout), None)
     if span is None or row < 16:
         return None
@@ -71,7 +73,7 @@ def box_of(layout: SharedLayout, order: Shape, size: int) -> tuple[Shape, int] |
     stretch = size
     for length in box:
         stretch *= length
-    return (tuple(box), span) if stretch >= (128 if tuple(box) == shape else max(128, 8 * span)) else None
+    return (tuple(box), span) if stretch >= max(128, 8 * span) else None
 
 # %% ../../nbs/nvidia/05_tensor_maps.ipynb #19b52443
 class Unfit(Exception):

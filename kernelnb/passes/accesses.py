@@ -136,7 +136,7 @@ def seen_later(accesses: Accesses, loop: Op, next_trip: bool) -> Accesses:
 class Effects:
     starts: Accesses = field(default_factory=dict)  # must follow all earlier accesses
     finishes: Accesses = field(default_factory=dict)  # must precede all later ones
-    plain_writes: set[Place] = field(default_factory=set)  # the async proxy sees these only after a fence
+    plain: set[Place] = field(default_factory=set)  # the async proxy may touch these only after a fence
     by_proxy: set[Place] = field(default_factory=set)
     synchronises: bool = False  # between its start and its finish
 
@@ -169,9 +169,11 @@ class Memory:
     def effects(self, op: Op) -> Effects:
         declared = self.declared(op)
         effects = Effects(dict(declared), dict(declared), synchronises=op.has(Trait.SYNCHRONISES))
-        effects.plain_writes = {access.place for access in declared if access.writes and access.place.space != "tensor"}
+        effects.plain = {access.place for access in declared if access.writes and access.place.space != "tensor"}
+        if op.kind.reads and "buffers" not in op.kind.operands and "barrier" not in op.kind.operands:
+            effects.plain |= {access.place for access in declared if access.place.space == "shared"}
         if op.has(Trait.ASYNCHRONOUS):
-            effects.finishes, effects.plain_writes = {}, set()
+            effects.finishes, effects.plain = {}, set()
             effects.by_proxy = set() if op.kind is machine.ASYNC_COPY else {access.place for access in declared}
         elif op.kind is machine.ARRIVE and not op.attrs.get("per_warp"):  # one thread gives buffers up for all
             given_up = (place for buffer in op.group("buffers") for place in self.places(buffer))
@@ -190,5 +192,5 @@ class Memory:
             place = Place("shared", op.attrs["offset"], op.attrs["offset"] + size)
             effects.synchronises = not op.attrs.get("within_warps")
             effects.starts[Access(place, True)] = effects.finishes[Access(place, not effects.synchronises)] = None
-            effects.plain_writes.add(place)
+            effects.plain.add(place)
         return effects

@@ -18,7 +18,8 @@ from .accesses import Access, Accesses, Effects, Memory, Place, conflict, merge,
 @dataclass
 class State:
     pending: Accesses = field(default_factory=dict)  # finished since the last barrier
-    unfenced: set[Place] = field(default_factory=set)  # written by threads since the last fence
+    unfenced: set[Place] = field(default_factory=set)  # touched by threads since the last fence
+    recent: frozenset[Place] = frozenset()  # and since the last barrier
     exposed: Effects = field(default_factory=Effects)
     synchronised: bool = False  # on every path from the start
     fenced: bool = False
@@ -36,7 +37,7 @@ class State:
         self.fenced = all(branch.fenced for branch in branches)
 
     def meet(self, barrier: Op | None) -> None:
-        self.pending, self.synchronised, self.barrier = {}, True, barrier
+        self.pending, self.recent, self.synchronised, self.barrier = {}, frozenset(), True, barrier
 
     def covered_by(self, fence: Op) -> set[Place]:
         return {place for place in self.unfenced if place.space in ("shared", fence.attrs.get("space"))}
@@ -53,7 +54,7 @@ def _ensure_fence(op: Op, needed: set[Place], state: State) -> None:
     stale = {place for place in state.unfenced if any(place.overlaps(other) for other in needed)}
     if not stale:
         return
-    recent = {access.place for access in state.pending if access.writes}
+    recent = state.recent | {access.place for access in state.pending if access.writes}
     attrs: dict = {"space": "global"} if any(place.space == "global" for place in stale) else {}
     if state.barrier and not stale & recent:
         state.unfenced -= state.covered_by(Builder.before(state.barrier).create(machine.FENCE_ASYNC, **attrs)) - recent
@@ -77,7 +78,8 @@ def step(op: Op, effects: Effects, state: State, added: list[Op]) -> None:
     elif op.regions:
         state.barrier = None
     merge(state.pending, effects.finishes)
-    state.unfenced |= effects.plain_writes
+    state.unfenced |= effects.plain
+    state.recent |= effects.plain
 
 # %% ../../nbs/passes/62_barriers.ipynb #2736f060
 class Synchroniser:

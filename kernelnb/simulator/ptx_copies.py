@@ -27,7 +27,7 @@ from kernelnb.simulator.ptx_memory import (
     update_global,
     updater,
 )
-from .ptx_sync import Mbarrier, aligned, async_access, mbarriers
+from .ptx_sync import Mbarrier, aligned, async_access, check_overwrite, mbarriers
 from .ptx_syntax import Register
 from .ptx_warp import ALL, PtxWarp, numbers_of
 from .scheduler import Block
@@ -248,6 +248,7 @@ def _bulk_load(warp: PtxWarp, barrier: Mbarrier, pieces: np.ndarray, data: np.nd
     barrier.shared.write(
         warp.engine_access(barrier.agent), pieces % (1 << RANK), padded, unused if unused.any() else False
     )
+    check_overwrite(warp, barrier.agent, barrier.shared, pieces % (1 << RANK))
     barrier.signal(bytes=-data.size)
 
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['aligned', 'whole', 'async_access', 'Mbarrier', 'mbarriers']
+__all__ = ['aligned', 'whole', 'check_overwrite', 'async_access', 'Mbarrier', 'mbarriers']
 
 # %% ../../nbs/simulator/17_ptx_sync.ipynb #e21ebe91
 import functools
@@ -32,7 +32,7 @@ from kernelnb.simulator.ptx_warp import (
     poison_of,
 )
 from .scheduler import Barrier, Block, Wait
-from .shared_memory import MAX_AGENTS, TIME, Access, Agent, new_clock
+from .shared_memory import MAX_AGENTS, TIME, Access, Agent, SharedMemory, new_clock
 
 # %% ../../nbs/simulator/17_ptx_sync.ipynb #aaa1e6d3
 @functools.lru_cache(maxsize=1024)
@@ -212,16 +212,31 @@ def _proxy_fence(op: Op) -> Execute:
     return execute
 
 
+def _fenced(warp: PtxWarp, agent: Agent) -> Access:
+    count, fenced = len(warp.block.warps) * len(warp.block.cluster), Access(agent, warp.clock.copy(), warp.pc)
+    fenced.clock[:count] = warp.clock[MAX_AGENTS - count :]
+    return fenced
+
+
+def _for_want_of_fence(race: ExecutionError) -> ExecutionError:
+    return ExecutionError(race.message.replace("barrier or wait", "`fence.proxy.async`"))
+
+
+def check_overwrite(warp: PtxWarp, agent: Agent, shared: SharedMemory, addresses: np.ndarray) -> None:
+    "Refuse a write of 16-byte pieces by the async proxy, unless a fence has followed each ordinary read of them."
+    try:
+        shared.shadow.check_reads(_fenced(warp, agent), shared.rows(addresses, 16), 16)
+    except ExecutionError as race:
+        raise _for_want_of_fence(race) from None
+
+
 def async_access(warp: PtxWarp, agent: Agent, addresses: np.ndarray) -> Access:
     "A read by the async proxy of the 16 bytes at each of `addresses`, checked for a missing fence."
-    shared, count = warp.block.shared, len(warp.block.warps) * len(warp.block.cluster)
-    fenced = Access(agent, warp.clock.copy(), warp.pc)
-    fenced.clock[:count] = warp.clock[MAX_AGENTS - count :]
+    shared, fenced = warp.block.shared, _fenced(warp, agent)
     rows = shared.rows(addresses, 16)
     stamps, unfenced = shared.shadow.unknown_writes(fenced, rows, 16)
     if unfenced.any() and not shared.shadow.unknown_writes(warp.access(), rows, 16)[1].any():
-        error = shared.shadow.race(fenced, "reads what is written", stamps, unfenced, rows)
-        raise ExecutionError(error.message.replace("barrier or wait", "`fence.proxy.async`"))
+        raise _for_want_of_fence(shared.shadow.race(fenced, "reads what is written", stamps, unfenced, rows))
     return warp.engine_access(agent)
 
 # %% ../../nbs/simulator/17_ptx_sync.ipynb #1829699b
