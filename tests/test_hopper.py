@@ -64,3 +64,28 @@ def test_an_accumulator_that_is_changed_in_a_short_loop(run, BK, stages):
     compiled = run(fading[(1,)], a, b, out, BK, num_stages=stages, bulk_copies=False)
     np.testing.assert_array_equal(out, expected)
     assert bool(compiled.grep("nounroll")) == bool(compiled.grep("wgmma"))
+
+
+@kernelnb.jit
+def steady_operand(x, out, n, INSIDE: tl.constexpr):
+    m, k, j = tl.arange(0, 64)[:, None], tl.arange(0, 64), tl.arange(0, 16)
+    before = tl.load(x + m * 64 + k[None, :]) + 1
+    total = tl.zeros((64, 16), tl.float32)
+    for i in tl.range(n, disable_licm=INSIDE):
+        scores = tl.dot(before * 2 if INSIDE else before, tl.load(x + (i * 64 + k[:, None]) * 16 + j[None, :]))
+        weights = (scores.to(tl.int32) & 3).to(tl.float16)
+        total = tl.dot(weights, tl.load(x + (i * 16 + j[:, None]) * 16 + j[None, :]), total)
+    tl.store(out + m * 16 + j[None, :], total)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_operand_in_registers_that_never_changes(run, inside):
+    """The assembler would give its registers to the second dot's operand. Only a GPU can show that in the result."""
+    x, out = np.random.default_rng(0).integers(-2, 3, 4096).astype(np.float16), np.zeros((64, 16), np.float32)
+    compiled = run(steady_operand[(1,)], x, out, 3, inside, num_stages=1)
+    before, wide = (x.reshape(64, 64).astype(int) + 1) * (1 + inside), x.astype(int)
+    parts = [(before @ wide.reshape(4, 64, 16)[i] & 3) @ wide.reshape(16, 16, 16)[i] for i in range(3)]
+    np.testing.assert_array_equal(out, sum(parts))
+    assert len(compiled.grep(r"wgmma.*\}, \{")) == bool(
+        compiled.grep("wgmma")
+    )  # only the second dot's A is in registers

@@ -45,13 +45,15 @@ def find_cut(loop: Op) -> Cut | None:
             tail.add(op)
     used = [value for op in work if op in tail for value in op.operands]
     crossing = list(dict.fromkeys(value for value in used if is_inside(value, loop) and value.op not in tail))
-    if any(map(is_buffer, crossing)):
+    slot = body.terminator.operands.index(result)
+    early = work[: work.index(first) + 2]  # which will run before the tail of the trip before is over
+    if any(map(is_buffer, crossing)) or any(body.arguments[1 + slot] in op.operands for op in early):
         return None
     return Cut(
         [op for op in work if op not in tail],
         [op for op in work if op in tail],
         crossing,
-        body.terminator.operands.index(result),
+        slot,
     )
 
 
