@@ -6,19 +6,21 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['COMPARISONS', 'compute', 'lanewise', 'in_turn', 'set_predicates']
+__all__ = ['UPWARDS', 'COMPARISONS', 'compute', 'lanewise', 'in_turn', 'set_predicates']
 
 # %% ../../nbs/simulator/14_ptx_integers.ipynb #95dad796
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .ptx_decoder import Execute, Op, bits_of, dtype_of, instruction
-from .ptx_warp import BYTES, STORAGE, TICKET, PtxWarp, poison_flags, poison_of, poisoned_lanes
+from .ptx_warp import ALL, BYTES, STORAGE, TICKET, PtxWarp, poison_flags, poison_of, poisoned_lanes
 
 # %% ../../nbs/simulator/14_ptx_integers.ipynb #4d8ff132
 _ORDINARY = 0x4B4B4B4B4B4B4B4B
+UPWARDS = -1  # in place of a number of parts: poison spreads as a carry does
 
 
 def _probe(warp: PtxWarp, function: Callable, slots: Sequence[int], dtypes: Sequence[np.dtype], out: np.dtype) -> int:
@@ -39,6 +41,8 @@ def _spoil(warp: PtxWarp, slots: Sequence[int], size: int, parts: int) -> int:
     poison = 0
     for slot in slots:
         poison |= warp.taint(slot)
+    if parts == UPWARDS:
+        return functools.reduce(lambda bits, shift: bits | bits << shift, (32, 64, 128), poison) & ALL * BYTES[size]
     width = size // parts
     if parts == 1:
         return poisoned_lanes(poison) * BYTES[size]
@@ -89,7 +93,7 @@ def _arithmetic(op: Op) -> Execute:
     if type.endswith("x2"):
         half = dtype_of(type[:-2])
         return lanewise(op, lambda a, b: function(a.view(half), b.view(half)), *types, parts=2)
-    return lanewise(op, function, *types)
+    return lanewise(op, function, *types, parts=UPWARDS if op.name in ("add", "sub", "neg") else 1)
 
 
 @instruction("mul", "mad")
@@ -103,9 +107,10 @@ def _multiply(op: Op) -> Execute:
         "wide": lambda a, b: a.astype(wide) * b,
     }
     product, result = products[part], f"{type[0]}{2 * bits}" if part == "wide" else type
+    parts = 1 if part == "hi" else UPWARDS
     if op.name == "mul":
-        return lanewise(op, product, result, type, type)
-    return lanewise(op, lambda a, b, c: product(a, b) + c, result, type, type, result)
+        return lanewise(op, product, result, type, type, parts=parts)
+    return lanewise(op, lambda a, b, c: product(a, b) + c, result, type, type, result, parts=parts)
 
 # %% ../../nbs/simulator/14_ptx_integers.ipynb #a0180a26
 @instruction("add.cc", "sub.cc", "mad.lo.cc", "mad.hi.cc", "addc", "subc", "madc.lo", "madc.hi")
