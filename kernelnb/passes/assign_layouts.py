@@ -94,15 +94,34 @@ def _spreads(op: Op, claims: Claims, preferences: Preferences) -> list[tuple[lis
     return [(tiles(op.results), Claim(claim.strength, relation.forward(op, claim.layout)))]
 
 
+def _in_flight(kernel: Kernel) -> Claims:
+    "The values that may hold the result of an unfinished dot."
+    waiting = [(value, op) for op in kernel.walk() if op.has(Trait.ASYNCHRONOUS) for value in tiles(op.results)]
+    slots = [slot for op in kernel.walk() for slot in flows(op)] if waiting else []
+    becomes: dict[Value, list[Value]] = {}
+    for sources, targets in slots:
+        for source in sources:
+            becomes.setdefault(source, []).extend(targets)
+    claims: Claims = {}
+    while waiting:
+        value, dot = waiting.pop()
+        if value not in claims:
+            claims[value] = Claim(MATRIX, dot.attrs["layout"])
+            waiting += [(target, dot) for target in becomes.get(value, ())]
+    return claims
+
+
 def find_claims(kernel: Kernel, preferences: Preferences) -> Claims:
     "The layout of every fixed tile."
-    claims: Claims = {}
-    changed = True
+    settled = _in_flight(kernel)
+    claims, changed = dict(settled), True
     while changed:
         changed = False
         for op in kernel.walk():
             for values, claim in _spreads(op, claims, preferences):
-                if claim and (values[0] not in claims or _weight(claim) > _weight(claims[values[0]])):
+                if not claim or values[0] in settled:
+                    continue
+                if values[0] not in claims or _weight(claim) > _weight(claims[values[0]]):
                     claims.update(dict.fromkeys(values, claim))
                     changed = True
     return claims
