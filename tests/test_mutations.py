@@ -69,11 +69,11 @@ def test_each_removal_is_caught_or_redundant(compiler, name, chip, options):
             redundant.append(site["kind"])
     print(f"{compiler} {name} {chip} {options}: {len(caught)} caught, {len(redundant)} redundant")
     # A detector that was blind to one kind of instruction would let all of that kind go.
-    # The manual needs a proxy fence only where the async proxy reads an ordinary store, as a bulk store does.
+    # A proxy fence is needed only where the async proxy reads an ordinary store, or overwrites what lanes have read.
     stores = any(re.match(r"cp\.async\.bulk\.tensor\.\dd\.global", form) for form in forms)
     excused = set() if stores else {"fence.proxy"}
     if (name, chip) in LANES_READ:
-        assert "bar.warp" in caught
+        assert {"bar.warp", "fence.proxy"} <= set(caught)
     else:  # only the tensor cores read these buffers, and every lane has waited for them
         excused.add("bar.warp")
     assert caught and set(redundant) - set(caught) <= excused

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['aligned', 'whole', 'check_overwrite', 'async_access', 'Mbarrier', 'mbarriers']
+__all__ = ['aligned', 'whole', 'Excused', 'check_overwrite', 'async_access', 'Mbarrier', 'mbarriers']
 
 # %% ../../nbs/simulator/17_ptx_sync.ipynb #e21ebe91
 import functools
@@ -207,7 +207,7 @@ def _proxy_fence(op: Op) -> Execute:
         if covers_shared:
             count = len(warp.block.warps) * len(warp.block.cluster)
             warp.clock[MAX_AGENTS - count :] = warp.clock[:count]
-            warp.tick()
+            warp.just_fenced = True
 
     return execute
 
@@ -222,10 +222,18 @@ def _for_want_of_fence(race: ExecutionError) -> ExecutionError:
     return ExecutionError(race.message.replace("barrier or wait", "`fence.proxy.async`"))
 
 
+class Excused(set):
+    "The 16-byte pieces of a block's shared memory that may be overwritten with no fence after a read."
+
+    def __init__(self, block: Block):
+        super().__init__()
+
+
 def check_overwrite(warp: PtxWarp, agent: Agent, shared: SharedMemory, addresses: np.ndarray) -> None:
     "Refuse a write of 16-byte pieces by the async proxy, unless a fence has followed each ordinary read of them."
+    rows, excused = shared.rows(addresses, 16), warp.unit(Excused)
     try:
-        shared.shadow.check_reads(_fenced(warp, agent), shared.rows(addresses, 16), 16)
+        shared.shadow.check_reads(_fenced(warp, agent), rows[~np.isin(rows, list(excused))] if excused else rows, 16)
     except ExecutionError as race:
         raise _for_want_of_fence(race) from None
 

@@ -18,7 +18,7 @@ from .ptx_copies import Queue
 from .ptx_decoder import Execute, Op, instruction
 from .ptx_launch import Debts
 from .ptx_memory import space_of
-from .ptx_sync import aligned, whole
+from .ptx_sync import Excused, aligned, whole
 from .ptx_warp import ALL, LANES, STORAGE, PtxWarp
 from .scheduler import Block
 from .shared_memory import Access, Shadow
@@ -96,6 +96,7 @@ def _allocate(op: Op) -> Execute:
         start = int(free[-1]) * count
         memory.allocations[start], memory.owned[start : start + count], memory.largest = count, True, count
         warp.block.shared.write(warp.access(), addresses(warp)[:1] & ALL, np.array([[start]], np.uint32).view(np.uint8))
+        warp.unit(Excused).update(warp.block.shared.rows(addresses(warp)[:1] & ALL & ~15, 16).tolist())
 
         def check(clock: np.ndarray) -> None:
             if start in memory.allocations:

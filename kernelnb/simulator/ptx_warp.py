@@ -136,6 +136,7 @@ class Paths(Warp, RegisterFile):
     def __init__(self, block: Block, index: int, code: Sequence[Step], registers: list[np.ndarray], poison: list[int]):
         Warp.__init__(self, block, index)
         RegisterFile.__init__(self, registers, poison)
+        self.just_fenced = False
         self.code, self.alive = code, ALL
         self.paths: dict[int, int] = {}  # the lanes at each place
         self.stalled: list[tuple[int, int, Wait]] = []
@@ -206,12 +207,14 @@ class PtxWarp(Paths):
 
     def lane_access(self, lanes: np.ndarray | None = None) -> Access:
         "An access by each active lane to its own address, unless `lanes` says whose each byte is."
+        if self.just_fenced:  # what follows a fence must have a later time than what it covered
+            self.tick()
         self.busy |= self.active
         return self.access(numbers_of(self.active)[:, None] if lanes is None else lanes)
 
     def tick(self) -> None:
         super().tick()
-        self.busy = 0
+        self.busy, self.just_fenced = 0, False
 
     def release(self, clock: np.ndarray) -> None:
         "The active lanes signal. What the others have done since they all last met is no part of it."
