@@ -31,7 +31,7 @@ class Trait(enum.Enum):
     ALLOCATES = "its result is a new buffer"
     ASYNCHRONOUS = "its reads and writes may go on until a later wait"
     SPECULATIVE = "has effects, yet may run in a trip that the source would not have made"
-    ONE_THREAD = "is carried out by the first thread alone, unless it is marked `per_warp`"
+    ONE_THREAD = "is carried out by the first thread alone, unless it is marked `per_warp` or `by_all`"
     SYNCHRONISES = "all threads of the program meet here"
     OBSERVABLE = "must be kept, in order, though it writes no memory"
     LOCAL = "costs nothing, and must be seen directly by its users: it is never carried or yielded"
