@@ -46,7 +46,7 @@ readme: .venv/.dev
 
 docs: readme
 	$(WITH_QUARTO) sh -c '$(RUN) && python nbs/_site.py api && nbdev-docs'
-	$(BIN)/pytest --quiet tests/test_site.py
+	$(BIN)/pytest --quiet tests/book/test_site.py
 
 lab: .venv/.dev
 	$(RUN) jupyter lab --notebook-dir nbs nbs/tutorials/00_tour.ipynb

@@ -20,7 +20,7 @@ _HOMES = {
     "runtime.errors": "InterpreterError TritonError",
     "runtime.jit": "JITFunction KernelInterface jit",
     "runtime.places": "has_gpu simulate",
-    "runtime.redirection": "redirect",
+    "integration.redirection": "redirect",
     "runtime.sizes": "cdiv must_use_result next_power_of_2",
     "runtime.driver": "set_allocator",
     "workbench.edits": "drop_pass insert_pass replace_pass",

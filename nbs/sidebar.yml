@@ -19,23 +19,59 @@ website:
       - section: Plots
         contents: viz/*.ipynb
       - section: The language
-        contents: language/*.ipynb
+        contents:
+          - auto: language/*.ipynb
+          - section: The front end
+            contents: language/frontend/*.ipynb
+          - section: Maths functions
+            contents: language/maths/*.ipynb
+          - section: Vendor extras
+            contents: language/extra/*.ipynb
       - section: The interpreter
         contents: interpreter/*.ipynb
       - section: Analyses
         contents: analysis/*.ipynb
       - section: Passes
-        contents: passes/*.ipynb
+        contents:
+          - section: Scalar optimisations
+            contents: passes/scalar/*.ipynb
+          - section: Memory accesses
+            contents: passes/access/*.ipynb
+          - section: Software pipelining
+            contents: passes/pipeline/*.ipynb
+          - section: Layout assignment
+            contents: passes/layouts/*.ipynb
+          - section: Shared memory and barriers
+            contents: passes/memory/*.ipynb
+          - auto: passes/*.ipynb
       - section: Lowering to LLVM
         contents: lower/*.ipynb
       - section: NVIDIA
-        contents: nvidia/*.ipynb
+        contents:
+          - auto: nvidia/*.ipynb
+          - section: Tensor cores
+            contents: nvidia/mma/*.ipynb
+          - section: TMA
+            contents: nvidia/tma/*.ipynb
+          - section: Warp specialisation
+            contents: nvidia/warp_specialization/*.ipynb
+          - section: Blackwell
+            contents: nvidia/blackwell/*.ipynb
       - section: AMD
         contents: amd/*.ipynb
       - section: The simulators
-        contents: simulator/*.ipynb
+        contents:
+          - section: The common core
+            contents: simulator/core/*.ipynb
+          - section: PTX
+            contents: simulator/ptx/*.ipynb
+          - section: AMDGCN
+            contents: simulator/amdgcn/*.ipynb
+          - auto: simulator/*.ipynb
       - section: The runtime
         contents: runtime/*.ipynb
+      - section: Triton and torch
+        contents: integration/*.ipynb
       - section: The workbench
         contents: workbench/*.ipynb
       - section: Standing in for Triton

@@ -18,7 +18,7 @@ from ..lower.emitter import Register, guarded, pack, unpack, vector
 from ..lower.global_memory import lower_atomic, run_width, runs, spread
 from ..lower.lowering import Lowering, Rules, Tile
 from ..lower.shared_memory import is_owner
-from ..passes.scratch import exchanges, layout_of
+from ..passes.memory.scratch import exchanges, layout_of
 
 # %% ../../nbs/amd/10_atomics.ipynb #d9b477b8
 def _ordering(op: Op) -> str:

@@ -23,9 +23,9 @@ from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
 from ..passes.common import CLOSING, LAYOUTS, OPENING
-from ..passes.invariants import hoist_invariants
-from ..passes.pipeline import pipeline_loops
-from ..passes.simplify import simplify
+from ..passes.pipeline.steps import pipeline_loops
+from ..passes.scalar.invariants import hoist_invariants
+from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/amd/20_backend.ipynb #ed339737
 def passes(target: Target) -> list[Pass]:

@@ -19,7 +19,7 @@ from ..ir.types import BufferType
 from ..layout.bits import log2
 from ..layout.linear import Layout
 from ..lower.lowering import Lowering, Rules, Tile
-from ..passes.latencies import requested_stages
+from ..passes.pipeline.latencies import requested_stages
 
 # %% ../../nbs/amd/07_direct_loads.ipynb #7079f42f
 WAVE_BYTES = 64 * 16

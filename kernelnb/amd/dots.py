@@ -24,8 +24,14 @@ from ..lower.conversions import shuffled
 from ..lower.dots import plain_product, tile_product
 from ..lower.emitter import Register, bitcast, elements, pack, vector
 from ..lower.lowering import Lowering, Tile, literal
-from ..passes.dependences import reachable
-from ..passes.dots import chained_dots, use_instruction, use_multiply_add, widen_accumulator, widen_operands
+from kernelnb.passes.layouts.dots import (
+    chained_dots,
+    use_instruction,
+    use_multiply_add,
+    widen_accumulator,
+    widen_operands,
+)
+from ..passes.pipeline.dependences import reachable
 
 # %% ../../nbs/amd/04_dots.ipynb #86942b8d
 def fit_types(dot: Op, target: Target) -> tuple[ScalarType, ScalarType]:

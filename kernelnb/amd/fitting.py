@@ -24,8 +24,8 @@ from ..lower.conversions import Held, in_order, lower_convert
 from ..lower.emitter import guarded
 from ..lower.lowering import Lowering, Rules, Tile, by_element, linear
 from ..lower.shared_memory import read_shared, write_shared
-from ..passes.allocate import LINE_BYTES, Claim, claims_of, pack
-from ..passes.scratch import exchanges, padded
+from ..passes.memory.allocate import LINE_BYTES, Claim, claims_of, pack
+from ..passes.memory.scratch import exchanges, padded
 
 # %% ../../nbs/amd/09_fitting.ipynb #824b1925
 def _covered(layout: Layout, axis: int, size: int, threads: Bases) -> int:

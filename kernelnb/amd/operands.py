@@ -21,8 +21,8 @@ from ..layout.transfer import Transfer, conflicts, phase_lanes, plan_transfer
 from ..lower.emitter import Register, bitcast, elements, unpack, word_types
 from ..lower.lowering import Lowering, Tile, llvm_type
 from ..lower.shared_memory import addresses, load_words
-from ..passes.dependences import is_dot
-from ..passes.layout_rules import relation_of
+from ..passes.layouts.rules import relation_of
+from ..passes.pipeline.dependences import is_dot
 
 # %% ../../nbs/amd/05_operands.ipynb #6e5dc349
 def cycles(plan: Transfer, target: Target) -> int:

@@ -18,7 +18,7 @@ from ..layout.bits import table
 from ..lower.emitter import Register, guarded, pack
 from ..lower.lowering import Lowering, Rules, linear
 from ..lower.shared_memory import is_owner
-from ..passes.scratch import layout_of
+from ..passes.memory.scratch import layout_of
 
 # %% ../../nbs/amd/11_printing.ipynb #31e795c7
 RECORDS, WORDS = 1 << 16, 6  # how many the log holds, and the length of each

@@ -21,7 +21,7 @@ from ..lower.conversions import in_order
 from ..lower.dots import fragment_corners, fragment_flats
 from ..lower.emitter import Register, elements, pack, vector
 from ..lower.lowering import Lowering, Rules, Tile, by_element
-from ..passes.dots import stage_ingredients, stage_operand
+from ..passes.layouts.dots import stage_ingredients, stage_operand
 
 # %% ../../nbs/amd/06_scaled_dots.ipynb #2a1d060c
 def depth_of(dot: Op) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import kernelnb.language as tl
-from ..language.source import KernelFunction
+from ..language.frontend.source import KernelFunction
 
 # %% ../../nbs/cli/02_rivals.ipynb #c990745a
 def under_triton(kernel: KernelFunction) -> Any:

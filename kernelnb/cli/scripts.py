@@ -18,9 +18,9 @@ from ..base.errors import KernelError
 from ..base.targets import Target
 from ..base.types import SCALAR_TYPES
 from ..compiler import ASTSource, compile
+from ..integration.redirection import redirect, redirect_folder, redirected_builtins
 from ..runtime.jit import JITFunction, KernelInterface
 from ..runtime.launching import CompiledKernel
-from ..runtime.redirection import redirect, redirect_folder, redirected_builtins
 
 # %% ../../nbs/cli/01_scripts.ipynb #ab91f74a
 def run_script(

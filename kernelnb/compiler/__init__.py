@@ -15,9 +15,9 @@ from ..base.targets import Target, find_target
 from ..base.types import type_named
 from .errors import CompilationError  # noqa: F401
 from ..ir.core import Parameter
-from ..language.arguments import RunTime
 from ..language.constants import constexpr
-from ..language.source import Formal
+from ..language.frontend.arguments import RunTime
+from ..language.frontend.source import Formal
 from ..runtime.driver import active
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import CompiledKernel

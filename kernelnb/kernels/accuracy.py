@@ -15,7 +15,7 @@ import numpy as np
 import kernelnb.language as tl
 from .. import jit, next_power_of_2
 from ..base.types import SCALAR_TYPES
-from ..language.statements import inline
+from ..language.frontend.statements import inline
 from ..language.tensors import building
 from ..viz.pictures import Picture, new_picture
 

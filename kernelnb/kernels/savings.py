@@ -19,8 +19,8 @@ from ..ir import ops
 from ..ir.core import Kernel, Op, Pass, Value
 from .gallery import CASES
 from .problems import Problem
-from ..passes.dependences import is_dot
-from ..passes.pipeline import STEPS, pipeline_loops
+from ..passes.pipeline.dependences import is_dot
+from ..passes.pipeline.steps import STEPS, pipeline_loops
 from ..runtime.compiling import Compilation, name_of
 from ..workbench.costs import final_ir
 

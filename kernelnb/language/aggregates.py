@@ -17,7 +17,7 @@ from ..base.types import Type, int32, int64
 from ..ir.types import tile_of
 from .arithmetic import common_type
 from .constants import constexpr_function, rebuilt, unwrap
-from .source import KernelFunction
+from .frontend.source import KernelFunction
 from .tensors import NUMBERS, convert, stretch, tensor, type_of
 
 # %% ../../nbs/language/06_aggregates.ipynb #0b4b04a0

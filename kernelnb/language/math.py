@@ -8,9 +8,9 @@ __all__ = ['exp']
 # %% ../../nbs/language/50_math.ipynb #ece02f71
 # ruff: noqa: F401
 from .core import abs, ceil, div_rn, fdiv, floor, fma, sqrt, sqrt_rn, umulhi
-from .exponentials import exp2, log, log2, quick_exp, rsqrt
-from .special import erf
-from .trigonometry import cos, sin
+from .maths.exponentials import exp2, log, log2, quick_exp, rsqrt
+from .maths.special import erf
+from .maths.trigonometry import cos, sin
 
 # %% ../../nbs/language/50_math.ipynb #147afa59
 exp = quick_exp

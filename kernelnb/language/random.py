@@ -11,9 +11,9 @@ from ..base.errors import CompilationError
 from ..base.types import float32, integer_type, uint32, uint64
 from . import core as tl
 from .constants import unwrap
-from .exponentials import log
-from .floats import Tile
-from .trigonometry import cospi, sinpi
+from .maths.exponentials import log
+from .maths.floats import Tile
+from .maths.trigonometry import cospi, sinpi
 
 # %% ../../nbs/language/52_random.ipynb #7f1d9c5f
 ROUNDS, MOST_ROUNDS = 10, 64

@@ -13,7 +13,7 @@ from ..base.errors import CompilationError
 from ..base.types import ScalarType, int8, integer_type
 from . import core as tl
 from .constants import unwrap
-from .floats import Tile
+from .maths.floats import Tile
 from ..layout.bits import is_power_of_two, log2
 
 # %% ../../nbs/language/53_sorting.ipynb #218db411

@@ -25,8 +25,8 @@ from kernelnb.language.core import (
     zeros,
     zeros_like,
 )
-from .exponentials import quick_exp
-from .floats import Tile, real
+from .maths.exponentials import quick_exp
+from .maths.floats import Tile, real
 from .sorting import bitonic_merge, flip, sort, topk
 
 # %% ../../nbs/language/54_standard.ipynb #339be9a3

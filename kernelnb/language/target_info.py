@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..base.targets import Target
-from .source import BUILD
+from .frontend.source import BUILD
 
 # %% ../../nbs/language/20_target_info.ipynb #fa6561e9
 class GPUTarget(NamedTuple):

@@ -27,7 +27,7 @@ from ..ir import ops
 from ..ir.builder import Builder, fitted
 from ..ir.core import Block, Kernel, Op, OpKind, Value
 from .constants import constexpr, unwrap
-from .source import BUILD
+from .frontend.source import BUILD
 
 # %% ../../nbs/language/03_tensors.ipynb #51466749
 MAX_NESTING, MAX_EXPANSIONS = 100, 8192

@@ -16,7 +16,7 @@ from ..layout.linear import Layout
 from .emitter import Register, bitcast, bits_of, elements, pack, stored_type, unpack, vector
 from .lowering import Lowering, Rules, Tile, bit_is_set, by_element, linear
 from .shared_memory import read_shared, write_shared
-from ..passes.scratch import conversion_plan, padded
+from ..passes.memory.scratch import conversion_plan, padded
 
 # %% ../../nbs/lower/07_conversions.ipynb #3184db09
 Held = dict[int, Register]  # a thread's registers, by flat index

@@ -21,7 +21,7 @@ from .conversions import exchange, in_order
 from .emitter import Register, pack, skippable, unpack
 from .lowering import Lowering, Rules, Tile, by_element, linear, literal, llvm_type
 from .shared_memory import is_owner
-from ..passes.scratch import exchanges, layout_of
+from ..passes.memory.scratch import exchanges, layout_of
 
 # %% ../../nbs/lower/09_global_memory.ipynb #67ebba2c
 def widened(low: Lowering, value: Value, type: str = "i64") -> Register:

@@ -15,7 +15,7 @@ from ..layout.linear import axis_bases, axis_step
 from .conversions import exchange, pick, shuffled
 from .emitter import Register
 from .lowering import Lowering, Rules, Tile, bit_is_set, linear
-from ..passes.scratch import exchanges
+from ..passes.memory.scratch import exchanges
 
 # %% ../../nbs/lower/08_reductions.ipynb #77cc72a4
 Partials = dict[int, Tile]  # by flat index: one register from each of the op's tiles

@@ -12,30 +12,30 @@ from ..ir.machine_ops import ASYNC_DOT, ROLES
 from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
-from .accumulators import place_accumulators
 from .async_copies import ASYNC_COPIES
-from .block_scaling import claim_scaled_dots
-from .bulk_copies import BULK_COPIES, choose_bulk_copies, map_parameters
-from .clusters import pair_blocks
-from .footprint import count_slots, reread_operands
-from .issuer import release_by_dots, split_issuer
+from .blackwell.accumulators import place_accumulators
+from .blackwell.block_scaling import claim_scaled_dots
+from .blackwell.footprint import count_slots, reread_operands
+from .blackwell.issuer import release_by_dots, split_issuer
+from .blackwell.mma_lowering import lower_mmas
+from .blackwell.tcgen05 import select_tcgen05
+from .blackwell.tensor_allocation import allocate_tensor_memory
+from .blackwell.tensor_instructions import TENSOR_MEMORY
 from .machine import BASICS, PtxLowering
-from .mma import MMA, select_mma
-from .mma_lowering import lower_mmas
-from .overlap import TURNS, alternate_warpgroups, overlap_dots
-from .own_stores import store_by_warpgroups
-from .row_copies import ROW_COPIES, claim_row_copies
-from .scheduling import schedule_programs
-from .specialise import SPECIALISED, register_budget, specialise_warps
-from .tcgen05 import select_tcgen05
-from .tensor_allocation import allocate_tensor_memory
-from .tensor_instructions import TENSOR_MEMORY
-from .wgmma import NO_UNROLLING, WGMMA, select_wgmma, swap_operands
+from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
+from .mma.sync import MMA, select_mma
+from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma, swap_operands
+from .tma.clusters import pair_blocks
+from .tma.copies import BULK_COPIES, choose_bulk_copies, map_parameters
+from .tma.own_stores import store_by_warpgroups
+from .tma.row_copies import ROW_COPIES, claim_row_copies
+from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
+from .warp_specialization.persistence import schedule_programs
 from ..passes.common import CLOSING, LAYOUTS, OPENING
-from ..passes.invariants import hoist_invariants
-from ..passes.pipeline import pipeline_loops
-from ..passes.simplify import simplify
-from ..passes.small_integers import cast_small_integers
+from ..passes.layouts.small_integers import cast_small_integers
+from ..passes.pipeline.steps import pipeline_loops
+from ..passes.scalar.invariants import hoist_invariants
+from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/nvidia/20_backend.ipynb #f64ebbe4
 def passes(target: Target) -> list[Pass]:

@@ -23,7 +23,7 @@ from ..lower.lowering import Lowering, Rules, Tile, linear, llvm_type
 from ..lower.shared_memory import is_owner
 from . import instructions
 from .instructions import assembly, operands, ptx
-from ..passes.scratch import layout_of
+from ..passes.memory.scratch import layout_of
 
 # %% ../../nbs/nvidia/01_machine.ipynb #dc72748b
 _APPROXIMATIONS = dict(

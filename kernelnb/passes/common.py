@@ -7,27 +7,27 @@ __all__ = ['OPENING', 'LAYOUTS', 'CLOSING']
 
 # %% ../../nbs/passes/70_common.ipynb #1ece6841
 from ..ir.core import Pass
-from .allocate import allocate_shared
-from .assign_layouts import assign_layouts
-from .barriers import insert_barriers
-from .bounds import drop_bounds, split_full_tiles
-from .broadcasts import reorder_broadcasts
-from .carried import carry_scalars
-from .coalesce import coalesce
-from .deferred_reductions import defer_reductions
-from .flatten import flatten_loops
-from .integer_division import simplify_integers
-from .reciprocals import share_reciprocals
-from .repeated_loads import shrink_repeated_loads
-from .rows import spell_out_rows
-from .scaled_dots import unpack_scaled_dots
-from .scratch import plan_scratch
-from .simplify import simplify
-from .sinking import sink_expansions
-from .unroll import unroll_loops
-from .widen_offsets import widen_offsets
-from .windows import recover_windows
-from .wrapped_indices import unwrap_indices
+from .access.bounds import drop_bounds, split_full_tiles
+from .access.carried import carry_scalars
+from .access.coalesce import coalesce
+from .access.repeated_loads import shrink_repeated_loads
+from .access.rows import spell_out_rows
+from .access.widen_offsets import widen_offsets
+from .access.windows import recover_windows
+from .access.wrapped_indices import unwrap_indices
+from .layouts.assign import assign_layouts
+from .layouts.sinking import sink_expansions
+from .memory.allocate import allocate_shared
+from .memory.barriers import insert_barriers
+from .memory.scratch import plan_scratch
+from .pipeline.flatten import flatten_loops
+from .scalar.broadcasts import reorder_broadcasts
+from .scalar.deferred_reductions import defer_reductions
+from .scalar.integer_division import simplify_integers
+from .scalar.reciprocals import share_reciprocals
+from .scalar.scaled_dots import unpack_scaled_dots
+from .scalar.simplify import simplify
+from .scalar.unroll import unroll_loops
 
 # %% ../../nbs/passes/70_common.ipynb #607e5bc0
 OPENING: list[Pass] = [

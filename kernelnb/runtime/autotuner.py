@@ -25,7 +25,7 @@ import numpy as np
 
 from ..base.devices import Device
 from ..base.errors import CompilationError, LaunchError, ToolchainError
-from ..language.source import Captures, KernelFunction
+from ..language.frontend.source import Captures, KernelFunction
 from ..lower.llvm_pool import compiling_threads
 from . import cache
 from .jit import KernelInterface, blaming_the_caller, device_for, streams_for

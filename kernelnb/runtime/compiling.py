@@ -33,11 +33,11 @@ from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.printer import Printer, numbered_lines, to_text
 from ..ir.verifier import verify
 from ..language.constants import constexpr, rebuilt
-from ..language.frontend import build_kernel
-from ..language.source import Captures, KernelFunction, Source
+from ..language.frontend.entry import build_kernel
+from ..language.frontend.source import Captures, KernelFunction, Source
 from ..lower.llvm_pool import POOL
 from ..nvidia import toolchain as nvidia
-from ..passes.widen_offsets import widen_offsets
+from ..passes.access.widen_offsets import widen_offsets
 from . import cache
 from ..viz.diffs import Diff, diff
 

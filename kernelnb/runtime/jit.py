@@ -28,7 +28,7 @@ from ..base.targets import Target, find_target
 from ..base.types import PointerType
 from ..ir.core import Pass
 from ..language.constants import constexpr_function  # noqa: F401
-from ..language.source import KernelFunction
+from ..language.frontend.source import KernelFunction
 from .arrays import HOST, NOWHERE, TORCH, MockTensor, TensorWrapper, host_region, reinterpret, to_device  # noqa: F401
 from .compiling import Job, standard_passes
 from .launching import CompiledKernel, packable, three_sizes

@@ -24,7 +24,7 @@ from ..base.devices import Device
 from ..base.errors import LaunchError, ToolchainError
 from ..base.memory import Region
 from ..base.types import ScalarType
-from ..nvidia import launch_maps
+from ..nvidia.tma import launch_maps
 from .compiling import Compilation, Job
 
 # %% ../../nbs/runtime/06_launching.ipynb #e0fbe57e

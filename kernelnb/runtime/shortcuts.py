@@ -19,7 +19,7 @@ import numpy as np
 from ..base.errors import KernelError
 from ..base.types import Type
 from ..language.constants import constexpr
-from ..language.source import MISSING, Captures, KernelFunction
+from ..language.frontend.source import MISSING, Captures, KernelFunction
 from .arrays import is_torch_tensor, view_of
 from .launching import three_sizes
 from .specialise import Call, alias_classes, is_constant, parts

@@ -17,9 +17,9 @@ import numpy as np
 from ..base.errors import LaunchError
 from ..base.types import ScalarType, Type, int1, int32, int64, pointer_to, uint64
 from ..ir.core import Parameter
-from ..language.arguments import HostDescriptor, One, PythonFloat, RunTime
 from ..language.constants import constexpr, constexpr_function, rebuilt, unwrap
-from ..language.source import MISSING, Formal, KernelFunction
+from ..language.frontend.arguments import HostDescriptor, One, PythonFloat, RunTime
+from ..language.frontend.source import MISSING, Formal, KernelFunction
 from .arrays import View, element_type, view_of
 from ..tools.tensor_descriptor import TensorDescriptor
 

@@ -14,12 +14,12 @@ import numpy as np
 from ..base.errors import LaunchError, OutOfResources
 from ..base.memory import Region, TensorMap
 from ..base.targets import Target, find_target
-from .global_memory import GlobalMemory
-from .program import Counts
-from .scheduler import STEP_LIMIT, Launch
+from .core.global_memory import GlobalMemory
+from .core.program import Counts
+from .core.scheduler import STEP_LIMIT, Launch
 
 # %% ../../nbs/simulator/39_run.ipynb #b5760108
-_MACHINES = {"nvidia": "kernelnb.simulator.ptx_machine", "amd": "kernelnb.simulator.amdgcn_machine"}
+_MACHINES = {"nvidia": "kernelnb.simulator.ptx.machine", "amd": "kernelnb.simulator.amdgcn.machine"}
 
 
 def run_assembly(

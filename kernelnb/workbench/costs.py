@@ -20,7 +20,7 @@ from ..ir.types import TileType
 from ..layout.linear import SharedLayout
 from ..layout.transfer import Transfer, conflicts, plan_transfer
 from ..lower.dots import slice_read
-from ..passes.scratch import exchanges
+from ..passes.memory.scratch import exchanges
 from ..runtime.compiling import Compilation
 
 # %% ../../nbs/workbench/00_costs.ipynb #24434239

@@ -16,7 +16,7 @@ from ..base.errors import Location
 from ..ir.builder import clone_kernel
 from ..ir.core import Kernel
 from ..ir.printer import Printer, numbered_lines
-from ..language.source import Source
+from ..language.frontend.source import Source
 from ..runtime.compiling import Compilation
 from ..viz.diffs import diff
 from .explain import Explanation, explanation_of

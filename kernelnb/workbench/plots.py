@@ -16,12 +16,12 @@ from ..analysis.liveness import buffer_roots, positions
 from ..base.errors import CompilationError
 from ..ir import machine_ops, ops
 from ..ir.core import Kernel, Op, Trait
-from ..nvidia.tensor_allocation import tensor_claims
-from ..passes.allocate import Claim, claims_of
-from ..passes.expand import expand_loops
-from ..passes.pipeline import STEPS
-from ..passes.schedule import scheduled_loops
-from ..passes.timeline import schedule_intervals
+from ..nvidia.blackwell.tensor_allocation import tensor_claims
+from ..passes.memory.allocate import Claim, claims_of
+from ..passes.pipeline.expand import expand_loops
+from ..passes.pipeline.schedule import scheduled_loops
+from ..passes.pipeline.steps import STEPS
+from ..passes.pipeline.timeline import schedule_intervals
 from ..runtime.compiling import Compilation, name_of
 from ..viz.intervals import Interval, plot_intervals
 from ..viz.pictures import Picture

@@ -1,0 +1,198 @@
+"""Run one kernel in several ways and compare: the interpreter after each pass, and the simulators.
+
+`long_run.py` does this for thousands of random programs.
+"""
+
+import hashlib
+import linecache
+import signal
+import time
+import traceback
+from dataclasses import replace
+
+import numpy as np
+
+import kernelnb
+import kernelnb.language as tl
+from kernelnb.base.memory import region_of
+from kernelnb.base.targets import find_target
+from kernelnb.interpreter.run import interpret
+from kernelnb.ir.parser import parse
+from kernelnb.ir.printer import to_text
+from kernelnb.ir.verifier import verify
+from kernelnb.language.frontend.arguments import RunTime
+from kernelnb.passes.pipeline.steps import STEPS, pipeline_loops
+from kernelnb.runtime.compiling import Job, name_of, standard_passes
+from tests.random_programs import contents
+from tests.support.gpu import run_on_gpu
+
+TARGETS = ("sm_90", "sm_80", "gfx942")
+SECONDS = 30  # of processor time for one program; the clock, which also covers LLVM's workers, allows six times that
+
+
+def _as_large(description):
+    if isinstance(description, RunTime) and description.type.is_ptr():
+        return replace(description, parameter=replace(description.parameter, large=True))
+    return description
+
+
+def passes_of(target):
+    "A target's passes, with the pipeliner's steps one by one."
+    return [step for each in standard_passes(target) for step in (STEPS if each is pipeline_loops else [each])]
+
+
+def label(step):
+    "A pass's name with its layer, since two vendors may use one name."
+    return f"{getattr(step, 'func', step).__module__.removeprefix('kernelnb.').partition('.')[0]}.{name_of(step)}"
+
+
+def stages(kernel, arguments, options, target, large=False):
+    "The name of the front end and of each pass that changed the IR, with a function that interprets the IR after it."
+    call, target = kernel.describe((), arguments | options), find_target(target)
+    descriptions = tuple(map(_as_large, call.descriptions)) if large else call.descriptions
+    job, before = Job(kernel, descriptions, call.options, target, tuple(passes_of(target))), None
+    regions = [region_of(name, array) for name, array in arguments.items() if isinstance(array, np.ndarray)]
+    steps = job.steps()
+    for name in ("front end", *map(label, job.passes)):
+        try:
+            _, ir = next(steps)
+            after = [(op, op.block, op.operands, [v.type for v in op.results], dict(op.attrs)) for op in ir.walk()]
+            if changed := after != before:
+                verify(ir)
+        except Exception as error:
+            error.add_note(f"after {name}, for {target}")
+            raise
+        if changed:
+            yield name, lambda grid, ir=ir: interpret(ir, grid, list(call.values.values()), regions)
+        before = after
+    if len(before) % 4 == 0:  # a sample is enough
+        assert to_text(parse(text := to_text(ir))) == text, "the IR does not survive printing and parsing"
+
+
+def kernel_of(source):
+    file = f"<random {hashlib.sha1(source.encode()).hexdigest()[:8]}>"
+    linecache.cache[file] = len(source), None, source.splitlines(True), file
+    exec(compile(source, file, "exec"), namespace := {"tl": tl, "__name__": "random_kernel"})
+    return kernelnb.jit(namespace["kernel"])
+
+
+def aligned(values, misaligned=False):
+    "A copy of `values` at a multiple of 16 bytes, or one element past one."
+    room = np.empty(values.nbytes + 32, np.uint8)
+    start = -room.ctypes.data % 16 + misaligned * values.itemsize
+    array = room[start : start + values.nbytes].view(values.dtype)
+    array[:] = values
+    return array
+
+
+class Trial:
+    "A random program with its arrays, and what the front end's IR makes of them."
+
+    def __init__(self, program):
+        self.program, self.kernel, self.arrays = program, kernel_of(program.source), {}
+        for name, array in program.arrays.items():
+            size = array.size * (program.programs if array.writable else 1)
+            self.arrays[name] = self.arrays.get(array.same_as, aligned(contents(name, array, size), array.misaligned))
+        self.initial = {name: self.arrays[name].copy() for name, array in program.arrays.items() if array.writable}
+        self.arguments, self.grid, self.expected = self.arrays | program.scalars, (program.programs,), None
+
+    def launch(self, grid):
+        self.kernel[grid](**self.arguments, **self.program.options)
+
+    def check(self, name, run):
+        "Run from the initial arrays. The first run sets the standard for the others."
+        for key, values in self.initial.items():
+            self.arrays[key][:] = values
+        try:
+            run(self.grid)
+        except Exception as error:
+            error.add_note(f"after {name}")
+            raise
+        self.expected = self.expected or {key: self.arrays[key].copy() for key in self.initial}
+        for key, expected in self.expected.items():
+            if (wrong := np.flatnonzero(self.arrays[key] != expected)).size:
+                found = f"{key}[{wrong[0]}] is {self.arrays[key][wrong[0]]}, not {expected[wrong[0]]}"
+                error = AssertionError(f"wrong result: {found}; {wrong.size} of {expected.size} differ")
+                error.add_note(f"after {name}")
+                raise error
+
+
+def check_passes(program, target):
+    "Returns the names of the passes that changed the IR."
+    trial, fired = Trial(program), set()
+    for name, run in stages(trial.kernel, trial.arguments, program.options, target, program.large):
+        trial.check(f"{name}, for {target}", run)
+        fired.add(name)
+    return fired - {"front end"}
+
+
+def check_simulator(program, target):
+    trial = Trial(program)
+    trial.check("front end", trial.launch)
+    with kernelnb.simulate(target):
+        trial.check(f"simulating {target}", trial.launch)
+    return set()
+
+
+def check_gpu(program, target):
+    "`target` only chose the kind of program: it runs on the chip at hand."
+    trial = Trial(program)
+    trial.check("front end", trial.launch)
+    trial.check("the GPU", lambda grid: run_on_gpu(trial.kernel[grid], **trial.arguments, **program.options))
+    return set()
+
+
+def _give_up(*_):
+    raise TimeoutError("still running")
+
+
+def outcome(check, program, target):
+    "What a check returns, or else the error that it raises."
+    timers = {signal.ITIMER_VIRTUAL: (signal.SIGVTALRM, SECONDS), signal.ITIMER_REAL: (signal.SIGALRM, 6 * SECONDS)}
+    for timer, (number, seconds) in timers.items():
+        signal.signal(number, _give_up)
+        signal.setitimer(timer, seconds)
+    try:
+        return check(program, target)
+    except Exception as error:
+        return error
+    finally:
+        for timer in timers:
+            signal.setitimer(timer, 0)
+
+
+def failure(check, program, target):
+    return error if isinstance(error := outcome(check, program, target), Exception) else None
+
+
+def signature(error):
+    "What two failures have in common if they are likely to be one fault."
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return type(error).__name__, frame.name, frame.lineno, *getattr(error, "__notes__", [])[:1]
+
+
+def _smaller(program, index):
+    "Programs like this one, but simpler at one line."
+    lines, line = program.lines, program.lines[index]
+    end = next((at for at in range(index + 1, len(lines)) if lines[at].depth <= line.depth), len(lines))
+    if line.essential:
+        return
+    yield replace(program, lines=lines[:index] + lines[end:])
+    if line.text.startswith("if "):
+        inside = tuple(replace(inner, depth=inner.depth - 1) for inner in lines[index + 1 : end])
+        yield replace(program, lines=lines[:index] + inside + lines[end:])
+    if line.simpler and line.simpler != line.text:
+        yield replace(program, lines=(*lines[:index], replace(line, text=line.simpler), *lines[index + 1 :]))
+
+
+def shrink(check, program, target):
+    "A smaller program that fails in the same way, found by deleting and simplifying lines."
+    wanted, before = signature(failure(check, program, target)), None
+    deadline = time.process_time() + SECONDS
+    while program.lines != before and time.process_time() < deadline:
+        before = program.lines
+        for index in reversed(range(len(before))):
+            failures = ((other, failure(check, other, target)) for other in _smaller(program, index))
+            program = next((other for other, error in failures if error and signature(error) == wanted), program)
+    bare = program.without_unused_arguments()
+    return bare if failure(check, bare, target) else program
