@@ -41,7 +41,12 @@ def _import_module(name: str, package: str | None = None) -> ModuleType:
 
 
 def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
-    return importlib.util.find_spec(_ours(name), package)
+    try:
+        return importlib.util.find_spec(_ours(name), package)
+    except ModuleNotFoundError:
+        if _ours(name) == name:
+            raise
+        return None  # Triton has the parent package, so its users expect an answer
 
 
 def _version(name: str) -> str:

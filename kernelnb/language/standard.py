@@ -8,7 +8,7 @@ __all__ = ['sigmoid', 'softmax', 'swizzle2d']
 # %% ../../nbs/language/54_standard.ipynb #64b05413
 # ruff: noqa: F401
 from . import core as tl
-from .constants import unwrap
+from .constants import constexpr_function, unwrap
 from kernelnb.language.core import (
     argmax,
     argmin,
@@ -47,3 +47,9 @@ def swizzle2d(i: Tile, j: Tile, size_i: Tile, size_j: Tile, size_g: Tile) -> tup
     first = i // size_g * size_g
     inside, height = (i - first) * size_j + j, tl.minimum(size_i - first, size_g)
     return first + inside % height, inside // height
+
+
+@constexpr_function
+def _log2(number: int) -> int:
+    "Rounded down. It is private in Triton too, but libraries call it."
+    return (number >> 1).bit_length()

@@ -284,6 +284,7 @@ class Autotuner(_Candidates):
         super().__init__(fn, arg_names, configs, prune_configs_by or {})
         self.keys, self.reset_to_zero, self.restore_value = key, list(reset_to_zero or ()), list(restore_value or ())
         self.pre_hook, self.post_hook, self.do_bench = pre_hook, post_hook, do_bench
+        self.user_defined_pre_hook, self.user_defined_post_hook = pre_hook is not None, post_hook is not None
         self.num_warmups, self.num_reps = warmup or 10, rep or 40
         self.cache_results = cache_results or not (do_bench or pre_hook or post_hook)
         self.cache: dict[Any, Config] = {}
