@@ -57,7 +57,6 @@ def _swap_part(op: Op, pointer: Register, value: Register, expected: Register | 
 
 # %% ../../nbs/amd/10_atomics.ipynb #a890af62
 ATOMICS = Rules()
-_ADDS_PAIRS = {"f16": ("gfx90a", "gfx942", "gfx950", "gfx1201"), "bf16": ("gfx942", "gfx950", "gfx1201")}
 
 
 def _add_pair(op: Op, pointer: Register, pair: Register) -> Tile:
@@ -72,7 +71,7 @@ def lower_narrow_atomic(low: Lowering, op: Op) -> Sequence[Tile] | None:
         return lower_atomic(low, op)
     held, owner = spread(low, op["value"], layout), is_owner(low, layout)
     expected = spread(low, op["expected"], layout) if op.get("expected") else {}
-    adds = op.attrs.get("operation") == "add" and low.target.name in _ADDS_PAIRS.get(type.short, ()) and scope_of(op)
+    adds = op.attrs.get("operation") == "add" and low.target.has(f"atomic_{type.short}_pairs") and scope_of(op)
     for flats, address, active in runs(low, op, layout, min(run_width(op, layout), 2 if adds else 1)):
         value = vector([held[flat] for flat in flats])
         if len(flats) == 2:

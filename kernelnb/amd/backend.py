@@ -30,14 +30,13 @@ from ..passes.scalar.simplify import simplify
 # %% ../../nbs/amd/20_backend.ipynb #ed339737
 def passes(target: Target) -> list[Pass]:
     "The passes from the front end's IR to what `lower` takes."
-    newest = target.name == "gfx950"
     return [
-        *[claim_scaled_dots] * newest,
+        *[claim_scaled_dots] * target.has("scaled_mfma"),
         *OPENING,
         select_dots,
-        *[select_scaled_dots] * newest,
+        *[select_scaled_dots] * target.has("scaled_mfma"),
         choose_buffers,
-        *[choose_direct_loads] * newest,
+        *[choose_direct_loads] * target.has("direct_loads"),
         lay_out_operands,
         simplify,
         hoist_invariants,
@@ -69,6 +68,6 @@ def lower(kernel: Kernel) -> str:
         attributes.append(f'"amdgpu-waves-per-eu"="{waves}"')
     add_log(kernel)
     low = AmdLowering(kernel, RULES)
-    if low.orders_global and kernel.chip.name == "gfx1100":
+    if low.orders_global and kernel.chip.has("store_counter"):
         attributes.append('"target-features"="+wavefrontsize32,+cumode"')
     return lower_module(low, "amdgpu_kernel", " ".join(attributes))

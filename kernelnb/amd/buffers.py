@@ -136,7 +136,7 @@ BUFFERS = Rules()
 
 
 def cache_policy(low: Lowering, op: Op) -> str:
-    return f"i32 {is_streaming(op) * (1 if low.target.name == 'gfx1201' else 2)}"
+    return f"i32 {is_streaming(op) * (1 if low.target.has('temporal_hints') else 2)}"
 
 
 @BUFFERS.of(ops.LOAD)

@@ -38,7 +38,7 @@ def fit_types(dot: Op, target: Target) -> tuple[ScalarType, ScalarType]:
     "Widen what the matrix instructions cannot take, and give the types of the operands."
     types = [dot[name].type.element for name in "ab"]
     if any(type.is_fp8() for type in types) and not all(type in fp8_names(target) for type in types):
-        wider = bfloat16 if target.name == "gfx90a" else float16
+        wider = bfloat16 if target.has("mfma_flushes") else float16
         widen_operands(dot, next((type for type in types if not type.is_fp8()), wider))
     if dot.result.type.element.is_floating() and dot.result.type.element.bits < 32:
         widen_accumulator(dot, float32)

@@ -41,7 +41,7 @@ def shuffle_xor(low: Lowering, word: Register, lanes: Register) -> Register:
     code, flip = low.code, lanes.number
     if flip is not None and flip < 16:
         return _within_row(low, word, flip)
-    if flip in (16, 32) and low.target.name == "gfx950":
+    if flip in (16, 32) and low.target.has("row_swaps"):
         return code.select(code.compare("ne", low.thread & lanes, 0), *_swapped(word, flip))
     if flip is not None and low.target.has("wmma"):
         halves = (f"i32 {sum((first + lane ^ flip & 15) << 4 * lane for lane in range(8))}" for first in (0, 8))
@@ -55,7 +55,7 @@ def reduce_lanes(low: Lowering, op: Op, items: Tile, lanes: int) -> Tile:
     "`items` combined over the lanes that differ in the bits `lanes`."
     code, words = low.code, all(item.type in ("i32", "float") and bits_of(item.type) == 32 for item in items)
     for flip in (1 << bit for bit in range(low.lane_bits) if lanes >> bit & 1):
-        if flip >= 16 and words and low.target.name == "gfx950":
+        if flip >= 16 and words and low.target.has("row_swaps"):
             pairs = [[bitcast(word, item.type) for word in _swapped(bitcast(item, "i32"), flip)] for item in items]
             items = combine(low, op, *map(list, zip(*pairs)))
         elif flip == 16 and words and lanes == 63:

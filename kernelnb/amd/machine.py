@@ -90,7 +90,12 @@ def _to_fp8(items: Tile, to: ScalarType, name: str) -> Tile:
 # %% ../../nbs/amd/01_machine.ipynb #ddaa69e8
 OWN_MEMORY = "!amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}, !amdgpu.ignore.denormal.mode !{}"
 _LOCAL_ONLY = '!mmra !{!"amdgpu-synchronize-as", !"local"}'
-_WAIT_FOR_SHARED = {"gfx1100": "waitcnt(i32 u0xFC07)", "gfx1201": "wait.dscnt(i16 0)"}  # each has its own fields
+
+
+def _wait_for_shared(target: Target) -> str:
+    if target.has("split_counters"):
+        return "wait.dscnt(i16 0)"
+    return f"waitcnt(i32 u0x{'FC07' if target.has('wmma') else 'C07F'})"  # RDNA and CDNA place the fields differently
 
 
 class AmdLowering(Lowering):
@@ -105,8 +110,8 @@ class AmdLowering(Lowering):
         scope, spaces = "wavefront" if self.copies else "workgroup", "" if self.orders_global else _LOCAL_ONLY
         with marked(self.code, spaces):
             self.code.do(f'fence syncscope("{scope}") release')
-        self.code.do(f"call void @llvm.amdgcn.s.{_WAIT_FOR_SHARED.get(self.target.name, 'waitcnt(i32 u0xC07F)')}")
-        for counter in ("load", "store") * (self.orders_global and self.target.name == "gfx1201"):
+        self.code.do(f"call void @llvm.amdgcn.s.{_wait_for_shared(self.target)}")
+        for counter in ("load", "store") * (self.orders_global and self.target.has("split_counters")):
             self.code.do(f"call void @llvm.amdgcn.s.wait.{counter}cnt(i16 0)")
         self.code.do("call void @llvm.amdgcn.s.barrier()")
         with marked(self.code, spaces):

@@ -28,22 +28,23 @@ class Opcode:
 
 
 def _mfma_rows(target: Target, a: ScalarType, b: ScalarType, size: int, tf32: bool) -> list[tuple[int, str, str]]:
-    names, newest, square = fp8_names(target), target.name == "gfx950", size > 4
+    names, square = fp8_names(target), size > 4
+    long = square and target.has("mfma_long")
     rows = {
-        float16: [(8, ".f16", "<8 x half>")] * (newest and square) + [(4, "f16", "<4 x half>")],
-        bfloat16: [(8, ".bf16", "<8 x bfloat>")] * (newest and square) + [(4, "bf16.1k", "<4 x i16>")],
-        float32: [(2, ".xf32", "<2 x float>")] * (tf32 and square and target.name == "gfx942") + [(1, "f32", "float")],
+        float16: [(8, ".f16", "<8 x half>")] * long + [(4, "f16", "<4 x half>")],
+        bfloat16: [(8, ".bf16", "<8 x bfloat>")] * long + [(4, "bf16.1k", "<4 x i16>")],
+        float32: [(2, ".xf32", "<2 x float>")] * (tf32 and square and target.has("mfma_tf32")) + [(1, "f32", "float")],
         float64: [(1, "f64", "double")] * (size == 16),
-        int8: [(16, ".i8", "<4 x i32>")] * (newest and square)
-        + [(8, ".i8", "i64") if square and target.name != "gfx90a" else (4, "i8", "i32")],
+        int8: [(16, ".i8", "<4 x i32>")] * long
+        + [(8, ".i8", "i64") if square and target.has("mfma_int8") else (4, "i8", "i32")],
     }
     if a in names and b in names and square:
-        return [(32, ".f8f6f4", "<8 x i32>")] * newest + [(8, f".{names[a]}.{names[b]}", "i64")]
+        return [(32, ".f8f6f4", "<8 x i32>")] * target.has("scaled_mfma") + [(8, f".{names[a]}.{names[b]}", "i64")]
     return rows.get(a, []) if a is b else []
 
 
 def _wmma(target: Target, a: ScalarType, b: ScalarType) -> list[Opcode]:
-    names, run = fp8_names(target), 16 if target.name == "gfx1100" else 8
+    names, run = fp8_names(target), 16 if target.has("wmma_repeats") else 8
     if {a, b} <= {int8, uint8}:
         return [Opcode("wmma.i32.16x16x16.iu8", run, f"<{run // 4} x i32>")]
     if a in names and b in names:

@@ -39,7 +39,7 @@ def plan_read(layout: Layout, shared: SharedLayout, size: int, target: Target) -
     "The cheapest way to read a tile of `size`-byte elements."
     plain, bits = plan_transfer(layout, shared, size, target), log2(8 // size)
     along, rest = plain.lanes[:bits], (*plain.lanes[bits:], *plain.registers, *plain.warps)
-    if target.name != "gfx950" or size > 2 or len(plain.registers) < bits:
+    if not target.has("transposed_reads") or size > 2 or len(plain.registers) < bits:
         return plain
     if along != tuple(size << bit for bit in range(bits)) or any(offset % 8 for offset in rest):
         return plain

@@ -22,6 +22,10 @@ class Target:
     shared_bytes: int  # the most that one program may have
     features: frozenset[str]
     banks: int = 32  # of shared memory, four bytes each
+    read_phase: tuple[int, ...] = ()  # bases of the lanes that a 16-byte read of it serves together, if not neighbours
+    capability: int = 0  # NVIDIA's compute capability: 90 for 9.0
+    most_warps: int = 64  # that one SM holds at once
+    most_programs: int = 32
 
     def has(self, feature: str) -> bool:
         return feature in self.features
@@ -30,28 +34,41 @@ class Target:
         return self.name
 
 # %% ../../nbs/base/02_targets.ipynb #51af6ae2
-def _nvidia(name: str, processor: str, shared_kib: int, features: str) -> Target:
-    return Target(name, "nvidia", processor, 32, shared_kib * 1024, frozenset(f"mma async_copy {features}".split()))
+def _nvidia(capability: int, shared_kib: int, warps: int, programs: int, features: str) -> Target:
+    name, named = f"sm_{capability}", frozenset(f"mma async_copy {features}".split())
+    processor = name + "a" * (capability >= 90)  # the suffix admits the instructions that later chips may lack
+    figures = dict(capability=capability, most_warps=warps, most_programs=programs)
+    return Target(name, "nvidia", processor, 32, shared_kib * 1024, named, 32, (), **figures)
 
 
-def _amd(name: str, warp_size: int, shared_kib: int, features: str, banks: int = 32) -> Target:
-    return Target(name, "amd", name, warp_size, shared_kib * 1024, frozenset(features.split()), banks)
+def _cdna(name: str, shared_kib: int, features: str, banks: int = 32, phase: tuple[int, ...] = (1, 2, 20)) -> Target:
+    named = frozenset(f"mfma atomic_f16_pairs {features}".split())
+    return Target(name, "amd", name, 64, shared_kib * 1024, named, banks, phase, most_warps=32)
 
+
+def _rdna(name: str, features: str, phase: tuple[int, ...] = ()) -> Target:
+    return Target(name, "amd", name, 32, 64 * 1024, frozenset(f"wmma {features}".split()), 32, phase)
+
+# %% ../../nbs/base/02_targets.ipynb #c8da65d0
+_HOPPER = "fp8 bulk_copy stmatrix"  # what it handed on to later chips
+_CDNA3 = "mfma_int8 atomic_bf16_pairs"
+_CDNA4 = f"{_CDNA3} fp8 mfma_long scaled_mfma direct_loads transposed_reads row_swaps"
+_RDNA4 = "fp8 atomic_f16_pairs atomic_bf16_pairs split_counters temporal_hints ids_in_temporaries"
 
 TARGETS = {
     target.name: target
     for target in (
-        _nvidia("sm_80", "sm_80", 163, ""),
-        _nvidia("sm_86", "sm_86", 99, ""),
-        _nvidia("sm_89", "sm_89", 99, "fp8"),
-        _nvidia("sm_90", "sm_90a", 227, "fp8 bulk_copy stmatrix wgmma"),
-        _nvidia("sm_100", "sm_100a", 227, "fp8 bulk_copy stmatrix tcgen05 float_pairs"),
-        _nvidia("sm_120", "sm_120a", 99, "fp8 bulk_copy stmatrix"),
-        _amd("gfx90a", 64, 64, "mfma"),
-        _amd("gfx942", 64, 64, "mfma fp8_fnuz"),
-        _amd("gfx950", 64, 160, "mfma fp8", banks=64),
-        _amd("gfx1100", 32, 64, "wmma"),
-        _amd("gfx1201", 32, 64, "wmma fp8"),
+        _nvidia(80, 163, 64, 32, ""),
+        _nvidia(86, 99, 48, 16, ""),
+        _nvidia(89, 99, 48, 24, "fp8"),
+        _nvidia(90, 227, 64, 32, f"{_HOPPER} wgmma"),
+        _nvidia(100, 227, 64, 32, f"{_HOPPER} tcgen05 tcgen05_int8 float_pairs"),
+        _nvidia(120, 99, 48, 24, f"{_HOPPER} scaled_mma"),
+        _cdna("gfx90a", 64, "mfma_flushes"),
+        _cdna("gfx942", 64, f"{_CDNA3} fp8_fnuz mfma_tf32"),
+        _cdna("gfx950", 160, _CDNA4, banks=64, phase=(1, 2, 12, 20)),
+        _rdna("gfx1100", "wmma_repeats store_counter", phase=(1, 2, 20)),
+        _rdna("gfx1201", _RDNA4),
     )
 }
 

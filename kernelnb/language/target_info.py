@@ -30,7 +30,7 @@ def current_target() -> GPUTarget | None:
     if target is None:
         return None
     nvidia = target.vendor == "nvidia"
-    return GPUTarget("cuda" if nvidia else "hip", int(target.name[3:]) if nvidia else target.name, target.warp_size)
+    return GPUTarget("cuda" if nvidia else "hip", target.capability or target.name, target.warp_size)
 
 
 def is_cuda() -> bool:

@@ -39,17 +39,14 @@ class Transfer:
         return 1 << len(self.registers) - len(self.inside)
 
 # %% ../../nbs/layout/03_transfer.ipynb #02968881
-_WIDE_READ_PHASES = dict.fromkeys(("gfx90a", "gfx942", "gfx1100"), (1, 2, 20)) | {"gfx950": (1, 2, 12, 20)}
-
-
 def _banks(transfer: Transfer, target: Target) -> int:
     return 32 if transfer.store else target.banks
 
 
 def phase_lanes(transfer: Transfer, target: Target) -> Bases:
     "The offsets between the lanes that are served together."
-    if transfer.width == 16 and not transfer.store and target.name in _WIDE_READ_PHASES:
-        return tuple(apply(transfer.lanes, lane) for lane in _WIDE_READ_PHASES[target.name])
+    if transfer.width == 16 and not transfer.store and target.read_phase:
+        return tuple(apply(transfer.lanes, lane) for lane in target.read_phase)
     return transfer.lanes[: log2(4 * _banks(transfer, target) // max(transfer.width, 4))]
 
 

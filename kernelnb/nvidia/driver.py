@@ -56,7 +56,7 @@ def choose_target(capability: int, forced: Target | None = None) -> tuple[Target
     "The target for a chip of this compute capability (90 for Hopper), and the form in which to load its code."
     native = f"sm_{capability}"
     ours = [target for target in TARGETS.values() if target.vendor == "nvidia"]
-    usable = [t for t in ours if t.name == native or (t.processor == t.name and int(t.name[3:]) < capability)]
+    usable = [t for t in ours if t.capability == capability or (t.processor[-1] != "a" and t.capability < capability)]
     if not usable:
         raise ToolchainError(f"this GPU is {native}, and the oldest that kernelnb supports is sm_80")
     if forced and forced not in usable:
@@ -64,7 +64,7 @@ def choose_target(capability: int, forced: Target | None = None) -> tuple[Target
             f"an {native} GPU cannot run code for {forced}; choose one of {', '.join(map(str, usable))}"
         )
     target = forced or usable[-1]
-    return target, "cubin" if target.name == native else "ptx"
+    return target, "cubin" if target.capability == capability else "ptx"
 
 # %% ../../nbs/nvidia/91_driver.ipynb #b69b882b
 _PROPERTIES = {

@@ -26,30 +26,26 @@ class Occupancy(NamedTuple):
     limit: str  # what there is no more room for
 
 
-_SMALLER = {"sm_86": (48, 16), "sm_89": (48, 24), "sm_120": (48, 24)}  # the most warps and programs; others 64 and 32
-
-
 def _least(quotients: dict[str, int], warps: int, most_warps: int) -> Occupancy:
     limit = min(quotients, key=quotients.__getitem__)
     return Occupancy(quotients[limit], quotients[limit] * warps, most_warps, limit)
 
 
 def nvidia_occupancy(chip: Target, warps: int, registers: int, shared: int, columns: int = 0) -> Occupancy:
-    most_warps, most_programs = _SMALLER.get(chip.name, (64, 32))
     quotients = {
-        "warps": most_warps // warps,
-        "programs": most_programs,
+        "warps": chip.most_warps // warps,
+        "programs": chip.most_programs,
         "registers": 16384 // (-(-registers // 8) * 256) * 4 // warps,
         "shared memory": (chip.shared_bytes + 1024) // (-(-shared // 128) * 128 + 1024),
         "tensor memory": COLUMNS // max(columns, 1),
     }
-    return _least(quotients, warps, most_warps)
+    return _least(quotients, warps, chip.most_warps)
 
 
 def amd_occupancy(chip: Target, warps: int, waves_per_simd: int, shared: int) -> Occupancy:
-    most_warps, room = (64, 2 * chip.shared_bytes) if chip.warp_size == 32 else (32, chip.shared_bytes)
-    quotients = {"warps": most_warps // warps, "registers": 4 * waves_per_simd // warps}
-    return _least(quotients | {"shared memory": room // max(shared, 1)}, warps, most_warps)
+    room = chip.shared_bytes * (2 if chip.has("wmma") else 1)  # RDNA joins its compute units in pairs
+    quotients = {"warps": chip.most_warps // warps, "registers": 4 * waves_per_simd // warps}
+    return _least(quotients | {"shared memory": room // max(shared, 1)}, warps, chip.most_warps)
 
 
 def occupancy(compiled: Compilation) -> Occupancy:

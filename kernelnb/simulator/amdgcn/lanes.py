@@ -121,6 +121,6 @@ def lane_family(instruction: Decoder) -> Action | None:
         return _single_lane(instruction)
     if not instruction.cdna and (match := re.fullmatch(r"v_permlane(x?)16(_var)?_b32", name)):
         return _gather_in_rows(instruction, bool(match[1]))
-    if instruction.target.name == "gfx950" and (match := re.fullmatch(r"v_permlane(16|32)_swap_b32", name)):
+    if instruction.target.has("row_swaps") and (match := re.fullmatch(r"v_permlane(16|32)_swap_b32", name)):
         return _swap_rows(instruction, int(match[1]))
     return None

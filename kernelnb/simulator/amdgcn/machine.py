@@ -60,7 +60,7 @@ def _dispatch_packet(listing: Listing, launch: Launch) -> bytes:
 def _check(listing: Listing, launch: Launch) -> None:
     "Refuse what the driver would, and modes that we do not model."
     target, shared = launch.target, listing.setting("group_segment_fixed_size") + launch.shared
-    if "kernel" not in listing.descriptor or listing.descriptor.get("target", target.name) != target.name:
+    if "kernel" not in listing.descriptor or listing.descriptor.get("target", target.processor) != target.processor:
         raise LaunchError(f"the assembly holds no kernel for {target}")
     if launch.threads > (limit := int(listing.metadata.get("max_flat_workgroup_size", 1024))):
         raise LaunchError(f"the kernel was compiled for at most {limit} threads, not {launch.threads}")
@@ -85,7 +85,7 @@ _USER_REGISTERS = {
 def _first_registers(listing: Listing, wave: Wave) -> dict[int, int]:
     user = [word for name, words in _USER_REGISTERS.items() if listing.setting(f"user_sgpr_{name}") for word in words]
     x, y, z = wave.block.index
-    if wave.target.name == "gfx1201":
+    if wave.target.has("ids_in_temporaries"):
         return dict(enumerate(user)) | dict(enumerate([z << 16 | y, wave.index << 25, x], TEMPORARIES + 7))
     values = {"workgroup_id_x": x, "workgroup_id_y": y, "workgroup_id_z": z, "workgroup_info": 0}
     values["private_segment_wavefront_offset"] = 0

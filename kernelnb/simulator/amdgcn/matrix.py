@@ -43,7 +43,7 @@ def _unpacker(instruction: Decoder, type: str) -> Callable[[np.ndarray], np.ndar
     if type not in TYPES:
         return functools.partial(unpack, dtype=small_type(type, instruction.target))
     dtype = TYPES[type]
-    if instruction.target.name == "gfx90a" and type in ("f16", "bf16"):
+    if instruction.target.has("mfma_flushes") and type in ("f16", "bf16"):
         exponent = 0x7C00 if type == "f16" else 0x7F80
         return lambda data: np.where(data.view(np.uint16) & exponent, data.view(dtype).astype(np.float64), 0)
     return lambda data: data.view(dtype).astype(np.float64)
@@ -135,7 +135,7 @@ def _repeated(read: Reader, operand: Operand) -> Reader:
 
 def _wmma(instruction: Decoder, result: str, left: str, right: str) -> Action:
     d, a, b, c = instruction.operands
-    older, types = instruction.target.name == "gfx1100", [left, right]
+    older, types = instruction.target.has("wmma_repeats"), [left, right]
     if left == "iu8":
         types = ["i8" if signed else "u8" for signed in instruction.take_list("neg_lo")[:2]]
     inputs = input_places(1, 16, 16, 16 if older else 8 if left.endswith("8") else 4, 32)

@@ -21,19 +21,15 @@ from ..core.program import bank_conflicts
 from ..core.shared_memory import Access
 
 # %% ../../../nbs/simulator/amdgcn/11_shared.ipynb #44751fbc
-_READ_PHASES = {  # for each group of four lanes in half a wave of 64
-    **dict.fromkeys(("gfx90a", "gfx942", "gfx1100"), [0, 1, 2, 3, 1, 0, 3, 2]),
-    "gfx950": [0, 1, 1, 0, 1, 0, 0, 1],
-}
-
-
 @functools.cache
 def service_order(target: Target, size: int, reading: bool) -> np.ndarray:
     "The position of each lane in the order in which they are served."
     lane = np.arange(target.warp_size)
-    if size < 16 or not reading or target.name not in _READ_PHASES:
+    if size < 16 or not reading or not target.read_phase:
         return lane
-    phase = np.array(_READ_PHASES[target.name])[lane // 4 % 8] + 4 * (lane // 32)
+    phase = lane  # named by its first lane
+    for basis in target.read_phase:
+        phase = np.minimum(phase, phase[lane ^ basis])
     return np.argsort(np.argsort(phase, kind="stable"))
 
 

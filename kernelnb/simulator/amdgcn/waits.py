@@ -37,7 +37,7 @@ def retire(wave: Wave, name: str, allowed: int) -> None:
 def issue(wave: Wave, name: str, writes: int = 0, time: int = 0) -> None:
     "Put the current instruction in a queue."
     if writes & wave.awaited:
-        ordered = name == "shared" or name == "memory" and wave.target.name != "gfx1201"
+        ordered = name == "shared" or name == "memory" and not wave.target.has("split_counters")
         for other, queue in wave.queues.items():
             if not (ordered and other == name) and any(access.writes & writes for access in queue):
                 raise too_early(wave, writes)

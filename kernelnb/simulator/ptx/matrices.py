@@ -15,7 +15,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...base.errors import ExecutionError
 from .decoder import Execute, Op, bits_of, dtype_of, instruction
 from .floats import FORMATS, split_nibbles
 from .memory import count_shared, resolve, space_of
@@ -122,8 +121,8 @@ def _mma(op: Op) -> Execute:
         raise op.unknown()
     if left[0] == "e":
         op.requires("fp8")
-    if kind and op.program.target.name != "sm_120":
-        raise ExecutionError(f"`{op.statement.form}` does not exist on {op.program.target}")
+    if kind:
+        op.requires("scaled_mma")
     stored = ["u8" if type == "e2m1" and k == 32 else type for type in (left, right)]
     d, c = (Fragment(op, op.operands[i], type, m, n, True) for i, type in ((0, result), (3, addend)))
     a, b = Fragment(op, op.operands[1], stored[0], m, k), Fragment(op, op.operands[2], stored[1], n, k)
