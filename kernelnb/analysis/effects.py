@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['is_buffer', 'reads_of', 'writes_of', 'is_fence', 'Effects', 'effects_of', 'is_removable_alone', 'is_pure',
-           'is_speculable', 'root_of', 'incoming', 'origins_of', 'is_immutable', 'constant_trips']
+           'is_speculable', 'root_of', 'incoming', 'origins_of', 'is_immutable', 'constant_trip_count']
 
 # %% ../../nbs/analysis/00_effects.ipynb #4128e092
 from dataclasses import dataclass, field
@@ -123,8 +123,8 @@ def is_immutable(buffer: Value) -> bool:
     return is_buffer(buffer) and all(origin.op and origin.op.has(Trait.PURE) for origin in origins_of(buffer))
 
 # %% ../../nbs/analysis/00_effects.ipynb #eaf93de8
-def constant_trips(loop: Op) -> int | None:
-    "The number of trips of a `for` whose bounds are constants."
+def constant_trip_count(loop: Op) -> int | None:
+    "The number of iterations of a `for` whose bounds are constants."
     if loop.kind is not ops.FOR:
         return None
     if loop["start"] is loop["stop"]:

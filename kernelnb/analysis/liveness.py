@@ -78,7 +78,9 @@ def live_intervals(kernel: Kernel) -> dict[Op, Interval]:
         interval = value_interval(value, places)
         for root in roots:
             if _is_carried_past(value, root) and interval.last >= places[root].first:
-                raise IRError("a buffer is still in use when the next trip makes it again; use a ring", root.location)
+                raise IRError(
+                    "a buffer is still in use when the next iteration makes it again; use a ring", root.location
+                )
             live[root] = interval.hull(live.get(root, interval))
     return live
 

@@ -207,12 +207,12 @@ def _for(program: Program, op: Op, start: Array, stop: Array, step: Array, carri
 @rule(ops.WHILE, sees_poison=True)
 def _while(program: Program, op: Op, carried: list[Any]) -> Running:
     test, body = op.regions
-    for trip in itertools.count(1):
+    for iteration in itertools.count(1):
         (again,) = yield from run_block(program, test, carried)
         if not defined(again):
             return carried
         carried = yield from run_block(program, body, carried)
-        if trip % 64 == 0 and any(inner.kind.reads for inner in op.walk()):
+        if iteration % 64 == 0 and any(inner.kind.reads for inner in op.walk()):
             yield None
 
 

@@ -166,7 +166,7 @@ def carry(loop: Op, initial: Value) -> tuple[Value, Value]:
 
 
 def set_next(argument: Value, value: Value) -> None:
-    "Make `value` what the carried `argument` of a loop's body becomes in the next trip."
+    "Make `value` what the carried `argument` of a loop's body becomes in the next iteration."
     body = argument.block
     values = list(body.terminator.operands)
     values[body.arguments.index(argument) - len(body.arguments)] = value

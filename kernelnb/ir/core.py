@@ -30,7 +30,7 @@ class Trait(enum.Enum):
     VIEW = "its result is part of its `buffer` operand"
     ALLOCATES = "its result is a new buffer"
     ASYNCHRONOUS = "its reads and writes may go on until a later wait"
-    SPECULATIVE = "has effects, yet may run in a trip that the source would not have made"
+    SPECULATIVE = "has effects, yet may run in an iteration that the source would not have made"
     ONE_THREAD = "is carried out by the first thread alone, unless it is marked `per_warp` or `by_all`"
     SYNCHRONISES = "all threads of the program meet here"
     OBSERVABLE = "must be kept, in order, though it writes no memory"

@@ -44,7 +44,7 @@ class Watcher:
         if op.kind is ops.LOAD and op.parent and op.parent.kind is ops.FOR and op.result.type.shape:
             counts["plain loads"] += 1
             counts["cold loads"] += any(user.kind is not ops.YIELD for user in op.result.users)
-        if op.kind is machine.ASYNC_COPY:  # one for a trip that does not exist is no load
+        if op.kind is machine.ASYNC_COPY:  # one for an iteration that does not exist is no load
             self.started = now if np.any(self.values.get(op.get("mask"), True)) else None
         if op.kind is machine.COMMIT:
             self.groups.append(self.started)

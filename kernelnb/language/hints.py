@@ -41,7 +41,9 @@ class static_range:
         return builtins.range(*(static_int(bound, "a bound of an unrolled loop") for bound in self.bounds))
 
     def __iter__(self) -> Iterator[int]:
-        check(not self.numbers()[MAX_EXPANSIONS:], f"this range is over the limit of {MAX_EXPANSIONS} unrolled trips")
+        check(
+            not self.numbers()[MAX_EXPANSIONS:], f"this range is over the limit of {MAX_EXPANSIONS} unrolled iterations"
+        )
         return iter(self.numbers())
 
 

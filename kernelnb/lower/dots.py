@@ -80,25 +80,25 @@ def plain_product(low: Lowering, dot: Op) -> Tile:
 def slice_read(dot: Op, name: str, target: Target) -> tuple[Layout, Transfer]:
     "The layout of one slice of an operand, and the plan that reads it."
     whole, buffer = dot.attrs[f"{name}_layout"], dot[name].type
-    trips = axis_bases(whole.shape, len(whole.shape) - (1 if name == "a" else 2))[log2(dot.attrs["depth"]) :]
-    layout = replace(whole, registers=independent(whole.registers, of=trips), warps=whole.warps + trips)
+    iterations = axis_bases(whole.shape, len(whole.shape) - (1 if name == "a" else 2))[log2(dot.attrs["depth"]) :]
+    layout = replace(whole, registers=independent(whole.registers, of=iterations), warps=whole.warps + iterations)
     return layout, plan_transfer(layout, buffer.layout, buffer.element.bytes, target)
 
 
 def lower_sliced_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     code, depth, instruction = low.code, op.attrs["depth"], multiply_add(low.target.warp_size)
 
-    def read(name: str, trip: Register) -> Held:
+    def read(name: str, iteration: Register) -> Held:
         layout, plan = slice_read(op, name, low.target)
-        return by_element(layout, read_shared(low, plan, low.scalar(op[name]), llvm_type(op.result.type), trip))
+        return by_element(layout, read_shared(low, plan, low.scalar(op[name]), llvm_type(op.result.type), iteration))
 
     body, after = Junction(code, "slice"), code.fresh("done")
     code.do(f"br {body.arrive([[code.constant(0)], low[op['accumulator']]])}")
-    (trip,), sums = body.enter()
-    held = read("a", trip), read("b", trip), by_element(op.result.type.layout, sums)
+    (iteration,), sums = body.enter()
+    held = read("a", iteration), read("b", iteration), by_element(op.result.type.layout, sums)
     sums = accumulate(op, instruction, _multiply_adds, *held, depth)
-    again = code.compare("ult", trip + 1, op["a"].type.shape[-1] // depth)
-    code.do(f"br {again}, {body.arrive([[trip + 1], sums])}, label %{after}")
+    again = code.compare("ult", iteration + 1, op["a"].type.shape[-1] // depth)
+    code.do(f"br {again}, {body.arrive([[iteration + 1], sums])}, label %{after}")
     code.start(after)
     return [sums]
 

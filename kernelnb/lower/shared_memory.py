@@ -22,13 +22,13 @@ from .lowering import Lowering, Rules, Tile, linear, llvm_type
 
 # %% ../../nbs/lower/06_shared_memory.ipynb #15653524
 def addresses(
-    low: Lowering, plan: Transfer, base: Register, trip: Register | None = None
+    low: Lowering, plan: Transfer, base: Register, iteration: Register | None = None
 ) -> Iterator[tuple[list[int], Register]]:
-    "The registers and the address of each instruction. Any bases after those of the warps apply to `trip`."
+    "The registers and the address of each instruction. Any bases after those of the warps apply to `iteration`."
     bases = (*plan.lanes, *[0] * (low.lane_bits - len(plan.lanes)), *plan.warps)
-    count = low.lane_bits + log2(low.kernel.num_warps) if trip else len(bases)
+    count = low.lane_bits + log2(low.kernel.num_warps) if iteration else len(bases)
     own, swizzle = linear(low.thread, bases[:count]), functools.reduce(operator.or_, bases)
-    own ^= linear(trip, bases[count:]) if trip else 0
+    own ^= linear(iteration, bases[count:]) if iteration else 0
     for registers, offset in plan.instructions():
         yield registers, low.code.offset(low.code.offset(base, own ^ offset & swizzle), offset & ~swizzle)
 
@@ -43,10 +43,10 @@ def store_words(address: Register, words: Tile) -> None:
     address.code.do(f"store {data}, {address}, align {bits_of(data.type) // 8}")
 
 
-def read_shared(low: Lowering, plan: Transfer, base: Register, type: str, trip: Register | None = None) -> Tile:
+def read_shared(low: Lowering, plan: Transfer, base: Register, type: str, iteration: Register | None = None) -> Tile:
     "A tile of elements of `type`, from shared memory at `base`."
     tile: dict[int, Register] = {}
-    for registers, address in addresses(low, plan, base, trip):
+    for registers, address in addresses(low, plan, base, iteration):
         types = word_types(type, len(registers))
         if plan.kind == "plain":
             words = load_words(address, types)

@@ -131,11 +131,11 @@ class _Context(Device):
         return function, blocks
 
     def _capacity(self, function: Any, threads: int, shared: int, cluster: int) -> int:
-        processors = self.properties["multiprocessor_count"]
+        sms = self.properties["multiprocessor_count"]
         if cluster == 1:
-            return processors * self._call("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, shared)
+            return sms * self._call("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, shared)
         config = self.cuda.CUlaunchConfig()  # the size of a cluster is in the binary
-        config.gridDimX, config.blockDimX, config.sharedMemBytes = cluster * processors, threads, shared
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = cluster * sms, threads, shared
         config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
         return cluster * self._call("cuOccupancyMaxActiveClusters", function, config)
 

@@ -18,7 +18,7 @@ from ..runtime.compiling import Compilation
 
 # %% ../../nbs/workbench/05_resources.ipynb #fe1e20ef
 class Occupancy(NamedTuple):
-    "How much of a kernel one multiprocessor holds at once."
+    "How much of a kernel one SM holds at once."
 
     programs: int
     warps: int

@@ -1,7 +1,8 @@
 """Our gfx942 and gfx950 code beside Triton's, in figures that need no GPU: `python -m tests.amd.amd_beside_triton`.
 
 Registers, spills and LDS bytes come from the assembly. The main loop's figures come from the simulator: two runs that
-differ in their number of trips are subtracted, and the difference is given for one wave and one trip. Nothing is timed.
+differ in their number of iterations are subtracted, and the difference is given for one wave and one iteration.
+Nothing is timed.
 """
 
 import sys
@@ -23,7 +24,10 @@ def product(M, N, BK=64, warps=4, fp8=False, transposed=False):
     def runs(chip):
         dtype = (float8_e4m3fnuz if chip == "gfx942" else float8_e4m3fn) if fp8 else np.float16
         config = dict(BM=M, BN=N, BK=BK, num_warps=warps, num_stages=2)
-        return [(weight, matmul(M, N, BK * trips, dtype, transposed, **config)) for weight, trips in ((-1, 2), (1, 4))]
+        return [
+            (weight, matmul(M, N, BK * iterations, dtype, transposed, **config))
+            for weight, iterations in ((-1, 2), (1, 4))
+        ]
 
     return runs
 
@@ -33,12 +37,12 @@ def attending(D, causal=False):
         case, rows = attention(1, length, D, causal, BM=128, BN=64, num_warps=4, num_stages=2), 128 * programs
         return replace(case, grid=(programs, 1), out=case.out[:, :rows], expected=case.expected[:, :rows])
 
-    if causal:  # the second program does what the first does, and two trips of the main loop
+    if causal:  # the second program does what the first does, and two iterations of the main loop
         return lambda chip: [(-2, first_rows(256, 1)), (1, first_rows(256, 2))]
     return lambda chip: [(-1, first_rows(128, 1)), (1, first_rows(256, 1))]
 
 
-# For a chip: runs, with the weights under which they add up to two trips of the main loop.
+# For a chip: runs, with the weights under which they add up to two iterations of the main loop.
 ROWS = {
     "matmul 128x128x64": product(128, 128),
     "matmul 128x256x64, 8 waves": product(128, 256, warps=8),
@@ -65,13 +69,13 @@ def simulated(compiler, case, chip):
 
 
 def figures(compiler, name, chip):
-    per_trip = np.zeros(3)
+    per_iteration = np.zeros(3)
     for weight, case in ROWS[name](chip):
         text, shared, counts = simulated(compiler, case, chip)
         reads = sum(count for form, count in counts.forms.items() if form.startswith("ds_read"))
         counted = np.array([counts.total.instructions, reads, counts.total.bank_conflicts])
-        per_trip += weight * counted / (2 * case.options["num_warps"])
-    return dict(zip(FIGURES, [*registers_and_spills(text), shared, *per_trip.round().astype(int).tolist()]))
+        per_iteration += weight * counted / (2 * case.options["num_warps"])
+    return dict(zip(FIGURES, [*registers_and_spills(text), shared, *per_iteration.round().astype(int).tolist()]))
 
 
 if __name__ == "__main__":

@@ -204,12 +204,12 @@ def test_a_large_transposition_fits():
 @pytest.mark.slow
 def test_a_conversion_fits_beside_buffers_that_nearly_fill_lds():
     @kernelnb.jit
-    def with_trace(a, b, trace, trips):
+    def with_trace(a, b, trace, iterations):
         total = tl.zeros((128, 256), tl.float32)
-        for trip in range(trips):
-            left, right = tl.load(tile(a + trip * 8192, 128, 64)), tl.load(tile(b + trip * 16384, 64, 256))
+        for iteration in range(iterations):
+            left, right = tl.load(tile(a + iteration * 8192, 128, 64)), tl.load(tile(b + iteration * 16384, 64, 256))
             total = tl.dot(left, right, total)
-            tl.store(tile(trace + trip * 32768, 128, 256), total.to(tl.float16))
+            tl.store(tile(trace + iteration * 32768, 128, 256), total.to(tl.float16))
 
     a, b = integers(0, (3, 128, 64), np.float16), integers(1, (3, 64, 256), np.float16)
     trace = np.zeros((3, 128, 256), np.float16)

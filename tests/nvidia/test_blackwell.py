@@ -123,8 +123,8 @@ def run_expert(case):
 @pytest.mark.parametrize("bulk", [True, False])
 def test_a_gather_is_pipelined_and_a_scatter_clipped(bulk):
     compiled, messages = run_expert(expert(num_stages=3, bulk_copies=bulk))
-    assert messages.count(f"2 trips ahead, by {'the copy engine' if bulk else 'asynchronous copies'}") == 2
-    assert "runs on into the next trip" in messages
+    assert messages.count(f"2 iterations ahead, by {'the copy engine' if bulk else 'asynchronous copies'}") == 2
+    assert "runs on into the next iteration" in messages
     assert bool(compiled.grep("gather4")) == bool(compiled.grep("scatter4")) == bulk
     pytest.importorskip("cuda.bindings")
     assert compiled.asm["cubin"][:4] == b"\x7fELF"
@@ -134,7 +134,7 @@ def test_a_gather_is_pipelined_and_a_scatter_clipped(bulk):
 @pytest.mark.parametrize(
     "options",
     [
-        *(dict(num_stages=stages, trips=trips) for stages in (1, 2, 4) for trips in (0, 1, 6)),
+        *(dict(num_stages=stages, iterations=iterations) for stages in (1, 2, 4) for iterations in (0, 1, 6)),
         dict(rows=128, BK=128, num_warps=8, num_stages=2),
         dict(rows=16, BK=16, num_warps=1),
         dict(rows=16, BK=64, num_warps=8, moving=True),

@@ -77,16 +77,16 @@ def matmul(a, b, c, M, N, K, a_m, a_k, b_k, b_n, EDGE: tl.constexpr, WALK: tl.co
         tl.assume(tn >= 0)
     m, n, k = rows(tm * B, M, EDGE), rows(tn * B, N, EDGE), tl.arange(0, B)
     pa, pb = a + (m[:, None] * a_m + k[None, :] * a_k), b + (k[:, None] * b_k + n[None, :] * b_n)
-    acc, trip = tl.zeros((B, B), tl.float32), 0
+    acc, iteration = tl.zeros((B, B), tl.float32), 0
     for _ in range(tl.cdiv(K, B)):
-        inside = k < K if WALK == "indices" else k < K - trip * B
+        inside = k < K if WALK == "indices" else k < K - iteration * B
         in_a, in_b = inside[None, :], inside[:, None]
         if EDGE == "mask" or EDGE == "int64":
             in_a, in_b = in_a & (m[:, None] < M), (N > n[None, :]) & in_b
         if WALK != "pointers":
             pa, pb = a + m[:, None] * a_m + k[None, :] * a_k, b + k[:, None] * b_k + n[None, :] * b_n
         acc += tl.dot(tl.load(pa, in_a, 0.0), tl.load(pb, in_b, 0.0))
-        trip += 1
+        iteration += 1
         if WALK == "pointers":
             pa, pb = pa + B * a_k, pb + B * b_k
         elif WALK == "bases":
@@ -180,8 +180,8 @@ def test_nested_loops_with_loaded_lengths_carry_no_pointers():
 def dequantise(packed, scales, out, N, K, GROUP: tl.constexpr, SHIFT: tl.constexpr):
     k, n = tl.arange(0, 32), tl.program_id(0) * B + tl.arange(0, B)
     p = packed + (k >> 3 if SHIFT else k // 8)[:, None] * N + n[None, :]
-    for trip in range(K // 32):
-        row = trip * 32 + k
+    for iteration in range(K // 32):
+        row = iteration * 32 + k
         weights = tl.load(p) >> (row % 8 * 4)[:, None] & 15
         scale = tl.load(scales + (row // GROUP)[:, None] * N + n[None, :])
         tl.store(out + row[:, None] * N + n[None, :], weights * scale)

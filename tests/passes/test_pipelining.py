@@ -1,6 +1,6 @@
 """Pipelined loops at 1 to 5 stages, for every trip count from none to more than fill the pipeline.
 
-Data are small integers, so results are compared exactly. Whatever lies past the last trip is NaN, and each test
+Data are small integers, so results are compared exactly. Whatever lies past the last iteration is NaN, and each test
 also asserts that the compiled kernel has the stages that it asked for.
 """
 
@@ -16,7 +16,7 @@ from kernelnb.nvidia.warp_specialization.partition import specialise_warps
 from kernelnb.nvidia.warp_specialization.persistence import schedule_programs
 
 slow = pytest.mark.slow
-MOST = 7  # trips, at five stages
+MOST = 7  # iterations, at five stages
 CHIPS = ["sm_80", "sm_90", "gfx942"]
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -31,7 +31,7 @@ on_hopper = pytest.mark.parametrize(
 
 def jit(function):
     """A kernel with one variant for all trip counts, whose loads no producer warp takes from the pipeliner."""
-    counts = {"trips", "tiles", "start", "stop", "step"} & set(inspect.signature(function).parameters)
+    counts = {"iterations", "tiles", "start", "stop", "step"} & set(inspect.signature(function).parameters)
     kernel = kernelnb.jit(function, do_not_specialize=sorted(counts))
     kernel.pipeline = lambda passes: [
         step for step in passes if step is not specialise_warps and step is not schedule_programs
@@ -82,10 +82,10 @@ def tile(R: tl.constexpr, C: tl.constexpr):
 
 
 @jit
-def matmul(a, b, out, trips):
+def matmul(a, b, out, iterations):
     pa, pb = a + tile(64, 32), b + tile(32, 32)
     acc = tl.full((64, 32), 5.0, tl.float32)
-    for _ in range(trips):
+    for _ in range(iterations):
         acc = tl.dot(tl.load(pa), tl.load(pb), acc)
         pa += 64 * 32
         pb += 32 * 32
@@ -93,10 +93,10 @@ def matmul(a, b, out, trips):
 
 
 def check_matmul(run, stages, shift=0, kernel=matmul, **options):
-    for trips in range(stages + 3):
-        a, b, out = ints(MOST, 64, 32, real=trips), ints(MOST, 32, 32, real=trips, shift=shift), blank(64, 32)
-        compiled = run(kernel[(1,)], a, b, out, trips, num_stages=stages, **options)
-        check(compiled, stages, out, 5 + (wide(a[:trips]) @ b[:trips]).sum(0))
+    for iterations in range(stages + 3):
+        a, b, out = ints(MOST, 64, 32, real=iterations), ints(MOST, 32, 32, real=iterations, shift=shift), blank(64, 32)
+        compiled = run(kernel[(1,)], a, b, out, iterations, num_stages=stages, **options)
+        check(compiled, stages, out, 5 + (wide(a[:iterations]) @ b[:iterations]).sum(0))
     return compiled
 
 
@@ -128,9 +128,9 @@ def test_matmul_with_one_operand_too_misaligned_to_copy(run, stages):
 
 
 @jit
-def chained(q, k, v, out, trips):
+def chained(q, k, v, out, iterations):
     tq, acc = tl.load(q + tile(64, 32)), tl.zeros((64, 32), tl.float32)
-    for i in range(trips):
+    for i in range(iterations):
         scores = tl.dot(tq, tl.trans(tl.load(k + i * 1024 + tile(32, 32))))
         acc = tl.dot(tl.maximum(scores, 0).to(tl.float16), tl.load(v + i * 1024 + tile(32, 32)), acc * 2)
     tl.store(out + tile(64, 32), acc)
@@ -140,10 +140,12 @@ def chained(q, k, v, out, trips):
 @depths
 @pytest.mark.parametrize("bulk_copies", [True, pytest.param(False, marks=slow)])
 def test_chained_dots(run, stages, bulk_copies):
-    for trips in range(stages + 3):
-        q, k, v = ints(64, 32), ints(MOST, 32, 32, real=trips), ints(MOST + 1, 32, 32, real=trips)
-        compiled = run(chained[(1,)], q, k, v, out := blank(64, 32), trips, num_stages=stages, bulk_copies=bulk_copies)
-        terms = (2.0 ** (trips - 1 - i) * np.maximum(wide(q) @ k[i].T, 0) @ v[i] for i in range(trips))
+    for iterations in range(stages + 3):
+        q, k, v = ints(64, 32), ints(MOST, 32, 32, real=iterations), ints(MOST + 1, 32, 32, real=iterations)
+        compiled = run(
+            chained[(1,)], q, k, v, out := blank(64, 32), iterations, num_stages=stages, bulk_copies=bulk_copies
+        )
+        terms = (2.0 ** (iterations - 1 - i) * np.maximum(wide(q) @ k[i].T, 0) @ v[i] for i in range(iterations))
         check(compiled, stages, out, sum(terms, np.zeros((64, 32))))
 
 
@@ -165,9 +167,9 @@ def test_the_assembler_leaves_dots_in_flight(name, producer):
 
 
 @jit
-def paged(a, pages, table, out, trips):
+def paged(a, pages, table, out, iterations):
     acc = tl.zeros((64, 32), tl.float32)
-    for i in range(trips):
+    for i in range(iterations):
         page = tl.load(pages + tl.load(table + i) * 1024 + tile(32, 32))
         acc = tl.dot(tl.load(a + i * 2048 + tile(64, 32)), page, acc)
     tl.store(out + tile(64, 32), acc)
@@ -176,17 +178,17 @@ def paged(a, pages, table, out, trips):
 @on_hopper
 @depths
 def test_indirect_load(run, stages):
-    for trips in range(stages + 3):
-        order = [3, 0, 4, 0, 2, 1, 3][:trips]
-        a, pages, out = ints(MOST, 64, 32, real=trips), ints(6, 32, 32, real=5), blank(64, 32)
-        compiled = run(paged[(1,)], a, pages, aligned([*order, 5], np.int32), out, trips, num_stages=stages)
-        check(compiled, stages, out, (wide(a[:trips]) @ pages[order]).sum(0))
+    for iterations in range(stages + 3):
+        order = [3, 0, 4, 0, 2, 1, 3][:iterations]
+        a, pages, out = ints(MOST, 64, 32, real=iterations), ints(6, 32, 32, real=5), blank(64, 32)
+        compiled = run(paged[(1,)], a, pages, aligned([*order, 5], np.int32), out, iterations, num_stages=stages)
+        check(compiled, stages, out, (wide(a[:iterations]) @ pages[order]).sum(0))
 
 
 @jit
-def padded(a, b, out, trips, columns):
+def padded(a, b, out, iterations, columns):
     acc, k = tl.zeros((64, 32), tl.float32), tl.arange(0, 32)
-    for i in range(trips):
+    for i in range(iterations):
         x = tl.load(a + i * 2048 + tile(64, 32), mask=k[None, :] < columns, other=2.0)
         acc = tl.dot(x, tl.load(b + i * 1024 + tile(32, 32), mask=i != 1), acc)
     tl.store(out + tile(64, 32), acc)
@@ -195,17 +197,17 @@ def padded(a, b, out, trips, columns):
 @on_hopper
 @depths
 def test_other_and_scalar_mask(run, stages):
-    for trips in range(stages + 3):
-        a, b, out = ints(MOST, 64, 32, real=trips), ints(MOST, 32, 32, real=trips), blank(64, 32)
-        x, y = wide(a[:trips]), wide(b[:trips])
+    for iterations in range(stages + 3):
+        a, b, out = ints(MOST, 64, 32, real=iterations), ints(MOST, 32, 32, real=iterations), blank(64, 32)
+        x, y = wide(a[:iterations]), wide(b[:iterations])
         x[:, :, 16:], y[1:2], b[1] = 2, 0, np.nan
-        check(run(padded[(1,)], a, b, out, trips, 16, num_stages=stages), stages, out, (x @ y).sum(0))
+        check(run(padded[(1,)], a, b, out, iterations, 16, num_stages=stages), stages, out, (x @ y).sum(0))
 
 
 @jit
-def sparse(a, b, keep, out, trips):
+def sparse(a, b, keep, out, iterations):
     acc = tl.zeros((64, 32), tl.float32)
-    for i in range(trips):
+    for i in range(iterations):
         if tl.load(keep + i) != 0:
             acc = tl.dot(tl.load(a + i * 2048 + tile(64, 32)), tl.load(b + i * 1024 + tile(32, 32)), acc)
     tl.store(out + tile(64, 32), acc)
@@ -214,11 +216,11 @@ def sparse(a, b, keep, out, trips):
 @on_hopper
 @depths
 def test_loads_under_a_branch(run, stages):
-    for trips in range(stages + 3):
-        keep = np.array([1, 0, 0, 1, 1, 0, 1], bool) & (np.arange(MOST) < trips)
+    for iterations in range(stages + 3):
+        keep = np.array([1, 0, 0, 1, 1, 0, 1], bool) & (np.arange(MOST) < iterations)
         a, b, out = ints(MOST, 64, 32), ints(MOST, 32, 32), blank(64, 32)
         a[~keep] = np.nan
-        compiled = run(sparse[(1,)], a, b, aligned(keep, np.int32), out, trips, num_stages=stages)
+        compiled = run(sparse[(1,)], a, b, aligned(keep, np.int32), out, iterations, num_stages=stages)
         check(compiled, stages, out, (wide(a[keep]) @ b[keep]).sum(0))
 
 
@@ -234,21 +236,21 @@ def horner(x, out, start, stop, step, STAGES: tl.constexpr):
 @on_hopper
 @depths
 def test_any_step_and_a_distance_of_two(run, stages):
-    for trips in range(stages + 3):
-        for start, step in (2**31 - 1 - 5 * trips, 5), (4, -3):
-            x, out = ints(MOST, 256, real=trips, dtype=np.float32), blank(256)
-            compiled = run(horner[(1,)], x, out, start, start + trips * step, step, stages)
-            check(compiled, stages, out, 3.0 ** np.arange(trips)[::-1] @ x[:trips])
+    for iterations in range(stages + 3):
+        for start, step in (2**31 - 1 - 5 * iterations, 5), (4, -3):
+            x, out = ints(MOST, 256, real=iterations, dtype=np.float32), blank(256)
+            compiled = run(horner[(1,)], x, out, start, start + iterations * step, step, stages)
+            check(compiled, stages, out, 3.0 ** np.arange(iterations)[::-1] @ x[:iterations])
 
 
 @jit
-def persistent(a, b, out, tiles, trips, RAGGED: tl.constexpr):
+def persistent(a, b, out, tiles, iterations, RAGGED: tl.constexpr):
     da = tl.make_tensor_descriptor(a, [3 * 64, 7 * 32], [7 * 32, 1], [64, 32])
     db = tl.make_tensor_descriptor(b, [7 * 32, 32], [32, 1], [32, 32])
     dc = tl.make_tensor_descriptor(out, [3 * 64, 32], [32, 1], [64, 32])
     for row in tl.range(tiles, flatten=True):
         acc = tl.zeros((64, 32), tl.float32)
-        for k in range(0, (trips - row * RAGGED) * 32, 32):
+        for k in range(0, (iterations - row * RAGGED) * 32, 32):
             acc = tl.dot(da.load([row * 64, k]), db.load([k, 0]), acc)
         dc.store([row * 64, 0], acc)
 
@@ -259,35 +261,35 @@ def persistent(a, b, out, tiles, trips, RAGGED: tl.constexpr):
 def test_flattened_nest(run, stages, ragged, producer):
     kernel = with_producer(persistent) if producer else persistent
     a, b = ints(3, 64, MOST * 32), ints(MOST * 32, 32)
-    for tiles, trips in [(0, 2), *((3, trips) for trips in range(stages + 3))]:
+    for tiles, iterations in [(0, 2), *((3, iterations) for iterations in range(stages + 3))]:
         out, expected = blank(3, 64, 32), blank(3, 64, 32)
         for row in range(tiles):
-            depth = max(trips - row * ragged, 0) * 32
+            depth = max(iterations - row * ragged, 0) * 32
             expected[row] = wide(a[row, :, :depth]) @ b[:depth]
-        compiled = run(kernel[(1,)], a, b, out, tiles, trips, ragged, num_stages=stages)
+        compiled = run(kernel[(1,)], a, b, out, tiles, iterations, ragged, num_stages=stages)
         check(compiled, stages, out, expected)
     assert [remark.missed for remark in compiled.remarks if remark.topic == "flatten"] == [False]
 
 
 @jit
-def queue(x, head, out, trips):
+def queue(x, head, out, iterations):
     acc = tl.zeros((256,), tl.float32)
-    for _ in tl.range(trips, num_stages=3):
+    for _ in tl.range(iterations, num_stages=3):
         acc += tl.load(x + tl.atomic_add(head, 1, sem="relaxed") * 256 + tl.arange(0, 256))
     tl.store(out + tl.arange(0, 256), acc)
 
 
 @on_hopper
-def test_an_early_atomic_runs_once_for_each_trip(run):
-    for trips in range(5):
-        x, head, out = ints(MOST, 256, real=trips, dtype=np.float32), aligned([0], np.int32), blank(256)
-        check(run(queue[(1,)], x, head, out, trips), 3, out, x[:trips].sum(0))
-        assert head[0] == trips
+def test_an_early_atomic_runs_once_for_each_iteration(run):
+    for iterations in range(5):
+        x, head, out = ints(MOST, 256, real=iterations, dtype=np.float32), aligned([0], np.int32), blank(256)
+        check(run(queue[(1,)], x, head, out, iterations), 3, out, x[:iterations].sum(0))
+        assert head[0] == iterations
 
 
 @jit
-def running_sum(x, y, trips):
-    for i in tl.range(1, trips, num_stages=3):
+def running_sum(x, y, iterations):
+    for i in tl.range(1, iterations, num_stages=3):
         row = i * 256 + tl.arange(0, 256)
         tl.store(y + row, tl.load(x + row - 256) + 1)
 
@@ -302,9 +304,9 @@ def test_a_load_does_not_pass_a_store_that_may_alias_it(run):
 
 
 @jit
-def deep(a, b, out, trips):
+def deep(a, b, out, iterations):
     acc = tl.zeros((128, 128), tl.float32)
-    for i in range(trips):
+    for i in range(iterations):
         acc = tl.dot(tl.load(a + i * 16384 + tile(128, 128)), tl.load(b + i * 16384 + tile(128, 128)), acc)
     tl.store(out + tile(128, 128), acc)
 

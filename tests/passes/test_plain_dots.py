@@ -39,11 +39,11 @@ def chained_batches(a, b, out):
     tl.store(out + at, tl.dot(first, right.permute(0, 2, 1), input_precision="ieee"))
 
 
-def problem(M, N, BK, form, dtype=np.float32, trips=3):
+def problem(M, N, BK, form, dtype=np.float32, iterations=3):
     "The arguments of `matmul`, and its result. A has more bits than tf32 keeps, and every sum is exact."
-    random, K = np.random.default_rng(0), trips * BK
+    random, K = np.random.default_rng(0), iterations * BK
     a, b, out = (random.integers(-top, top, shape) for top, shape in ((5000, (M, K)), (4, (K, N)), (99, (M, N))))
-    expected = out + (2 * a @ np.tile(np.triu(np.ones((BK, N))), (trips, 1)) if form == "computed" else a @ b)
+    expected = out + (2 * a @ np.tile(np.triu(np.ones((BK, N))), (iterations, 1)) if form == "computed" else a @ b)
     a, b, out = (np.ascontiguousarray(x, dtype) for x in (a, b.T if form == "transposed" else b, out))
     return dict(a=a, b=b, out=out, K=K, M=M, N=N, BK=BK, FORM=form), expected
 
@@ -52,8 +52,8 @@ def slices(compiled):
     return [remark for remark in compiled.remarks if "slices of K" in remark.message]
 
 
-def check(run, M, N, BK, form, warps, trips):
-    arguments, expected = problem(M, N, BK, form, trips=trips)
+def check(run, M, N, BK, form, warps, iterations):
+    arguments, expected = problem(M, N, BK, form, iterations=iterations)
     assert slices(run(matmul[(1,)], **arguments, num_warps=warps))
     np.testing.assert_array_equal(arguments["out"], expected)
 
@@ -61,13 +61,13 @@ def check(run, M, N, BK, form, warps, trips):
 @HERE
 @pytest.mark.parametrize("form", ["transposed", "computed"])
 def test_results(run, form):
-    check(run, 32, 64, 64, form, warps=1, trips=4)
+    check(run, 32, 64, 64, form, warps=1, iterations=4)
 
 
 @pytest.mark.parametrize("place", places((), ("sm_90", "gfx1100")), indirect=True)
 @pytest.mark.parametrize("M, N, BK, warps", [(128, 128, 64, 4), (4, 16, 512, 2), (128, 128, 8, 1)])
 def test_large_deep_and_shallow(run, M, N, BK, warps):
-    check(run, M, N, BK, "plain", warps, trips=1)
+    check(run, M, N, BK, "plain", warps, iterations=1)
 
 
 @HERE
@@ -79,7 +79,7 @@ def test_batches_and_chains(run):
 
 
 def test_float64():
-    arguments, expected = problem(32, 64, 64, "plain", np.float64, trips=1)
+    arguments, expected = problem(32, 64, 64, "plain", np.float64, iterations=1)
     with kernelnb.simulate("gfx1100"):
         assert slices(matmul[(1,)](**arguments, num_warps=1))
     np.testing.assert_array_equal(arguments["out"], expected)
@@ -103,7 +103,7 @@ def test_size_of_code(target):
     )
     assert not slices(small) and "slice" not in small.asm["llir"]
     for compiled in (large, deep):
-        assert compiled.asm["llir"].count("@llvm.fma") <= dots.TRIP_PRODUCTS
+        assert compiled.asm["llir"].count("@llvm.fma") <= dots.ITERATION_PRODUCTS
         assert len(compiled.grep("fma")) <= len(small.grep("fma"))
 
 

@@ -137,17 +137,17 @@ class Accesses(Writer):
         self.reach(name, offsets.high)
         return self.let(self.load_from(f"{name} + {offsets}", shape, bounds), shape, dtype, STORED)
 
-    def stream(self, trips, index, shape, dtype, holding=None):
-        "Prepare, before a loop, a load that moves on with each trip. Returns it, and the statement that moves it."
+    def stream(self, iterations, index, shape, dtype, holding=None):
+        "Prepare, before a loop, a load that moves on with each iteration. Returns it, and the statement that moves it."
         name, axis = self.array(dtype, not holding and self.odd(0.2), holding), self.pick(*range(len(shape)))
         if self.picks_rows(name, shape):
-            handle, first = self.row_descriptor(name, shape, trips * axis)
+            handle, first = self.row_descriptor(name, shape, iterations * axis)
             if not axis:
                 return Tile(f"{handle}.gather({self.any_rows(shape[0], index)}, {first})", shape, dtype, STORED), None
             rows = self.let(self.any_rows(shape[0]), shape[:1], "int32")
             return Tile(f"{handle}.gather({rows}, {first} + {index} * {shape[1]})", shape, dtype, STORED), None
         if len(shape) <= 2 and self.chance(0.25):
-            handle, at = self.tiled(name, shape, trips)
+            handle, at = self.tiled(name, shape, iterations)
             if at:
                 moved = [
                     f"{start} + {index} * {shape[axis]}" if i == axis else start
@@ -163,7 +163,7 @@ class Accesses(Writer):
             self.number(max(index.high, 1) * shape[axis] + self.vary(self.pick(0, 16), 3)),
         )
         bounds[axis] = f"{along(f'tl.arange(0, {shape[axis]})', axis, len(shape))} < {left} - {index} * {shape[axis]}"
-        self.reach(name, offsets.high + max(trips - 1, 0) * step.high)
+        self.reach(name, offsets.high + max(iterations - 1, 0) * step.high)
         carried, used = self.pick(
             *[(f"{name} + {offsets}", pointer)] * 2, (name, f"{pointer} + {offsets}"), (offsets, f"{name} + {pointer}")
         )

@@ -48,9 +48,9 @@ class Statements(Expressions):
 
     def spend(self, total, amount):
         "Whether `amount` can be added to an accumulator each time that this point is reached."
-        if total.dtype in EXACT and total.spare < amount * self.scope.trips:
+        if total.dtype in EXACT and total.spare < amount * self.scope.iterations:
             return False
-        total.spare -= amount * self.scope.trips * (total.dtype in EXACT)
+        total.spare -= amount * self.scope.iterations * (total.dtype in EXACT)
         return total.dtype != "int1"
 
     def update(self, tile=None):
@@ -82,27 +82,33 @@ class Statements(Expressions):
                 self.body()
 
     def header(self, flatten=False):
-        "The first line of a `for`, the most trips that it makes, and a counter for its body."
-        index, trips, step = self.fresh("i"), self.pick(3, 4, 5, 2, 1, 0, 6, 7), self.pick(1, 1, 1, 16, 3, -1, -2)
-        trips = min(trips, 3) if flatten or self.scope.trips > 1 else trips
-        start, outer = self.pick(0, 0, 0, 2) + (trips * -step if step < 0 else 0), self.pick(*self.scope.indices)
-        stop = self.number(start + trips * step - self.pick(0, step // 2 if step > 0 else 0))
+        "The first line of a `for`, the most iterations that it makes, and a counter for its body."
+        index, iterations, step = self.fresh("i"), self.pick(3, 4, 5, 2, 1, 0, 6, 7), self.pick(1, 1, 1, 16, 3, -1, -2)
+        iterations = min(iterations, 3) if flatten or self.scope.iterations > 1 else iterations
+        start, outer = self.pick(0, 0, 0, 2) + (iterations * -step if step < 0 else 0), self.pick(*self.scope.indices)
+        stop = self.number(start + iterations * step - self.pick(0, step // 2 if step > 0 else 0))
         if step == 1 and outer.high < 4 and self.chance(0.1 if self.polished else 0.25):
-            stop, trips = stop + outer, trips + outer.high
+            stop, iterations = stop + outer, iterations + outer.high
         options = [f"num_stages={1 if self.rough(0.2) else self.pick(2, 3, 4, 5)}"] if self.chance(0.6) else []
         options += (
             ["flatten=True"] if flatten else [f"loop_unroll_factor={self.pick(2, 3)}"] if self.rough(0.12) else []
         )
         bounds = ", ".join(map(str, [start, stop, self.number(step) if self.chance(0.3) else step, *options]))
         counter = index if (start, step) == (0, 1) else f"(({index} - {start}) // {step})"
-        return f"for {index} in {'tl.' * bool(options)}range({bounds}):", trips, Index(counter, 0, max(trips - 1, 0))
+        return (
+            f"for {index} in {'tl.' * bool(options)}range({bounds}):",
+            iterations,
+            Index(counter, 0, max(iterations - 1, 0)),
+        )
 
     @contextlib.contextmanager
     def looping(self, *loads, flatten=False):
         "A `for` with a stream for each shape and type in `loads`."
-        header, trips, index = self.header(flatten)
-        streams = [self.stream(trips, index, *load) for load in loads]
-        with self.block(header, max(trips, 1), [index], [stream for stream, _ in streams if stream.dtype in NUMBERS]):
+        header, iterations, index = self.header(flatten)
+        streams = [self.stream(iterations, index, *load) for load in loads]
+        with self.block(
+            header, max(iterations, 1), [index], [stream for stream, _ in streams if stream.dtype in NUMBERS]
+        ):
             yield [stream for stream, _ in streams]
             for move in filter(None, (move for _, move in streams)):
                 self.emit(move)
@@ -120,7 +126,7 @@ class Statements(Expressions):
         return total
 
     def running(self):
-        "A loop that reduces a tile on each trip, into a total, a maximum, or a sum of exponentials."
+        "A loop that reduces a tile on each iteration, into a total, a maximum, or a sum of exponentials."
         shape = (*self.pick((), (self.pick(2, 4, 16),)), self.pick(32, 64, 256))
         dtype, axis = self.pick("float32", "float32", "int32"), self.pick(len(shape) - 1, 0)
         rest = shape[:axis] + shape[axis + 1 :]

@@ -50,8 +50,8 @@ def exactly(number):
 class Scope:
     tiles: list[Tile] = field(default_factory=list)
     indices: list[Index] = field(default_factory=list)
-    streams: list[Tile] = field(default_factory=list)  # loads that move on with each trip of a loop
-    trips: int = 1  # the most times that this point can be reached
+    streams: list[Tile] = field(default_factory=list)  # loads that move on with each iteration of a loop
+    iterations: int = 1  # the most times that this point can be reached
 
 
 class Writer:
@@ -128,10 +128,12 @@ class Writer:
         array.size = max(array.size, highest + 1)
 
     @contextlib.contextmanager
-    def block(self, header, trips=1, indices=(), streams=()):
+    def block(self, header, iterations=1, indices=(), streams=()):
         outer = self.scope
         self.emit(header)
-        self.scope = Scope([*outer.tiles], [*outer.indices, *indices], [*outer.streams, *streams], outer.trips * trips)
+        self.scope = Scope(
+            [*outer.tiles], [*outer.indices, *indices], [*outer.streams, *streams], outer.iterations * iterations
+        )
         self.depth += 1
         yield
         self.scope, self.depth = outer, self.depth - 1

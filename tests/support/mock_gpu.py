@@ -29,7 +29,7 @@ from kernelnb.runtime import arrays, launching
 from kernelnb.simulator.run import run_assembly
 
 INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_FOUND, LAUNCH_FAILED = 1, 201, 400, 500, 719
-PROCESSORS = 2
+SMS = 2
 
 
 class Refusal(Exception):
@@ -144,7 +144,7 @@ class Cuda(Gpu):
 
     def attribute(self, out, which: c_int):
         major, minor = divmod(int(self.target.name[3:]), 10)
-        known = {75: major, 76: minor, 97: self.target.shared_bytes, 16: PROCESSORS, 10: 32, 12: 65536}
+        known = {75: major, 76: minor, 97: self.target.shared_bytes, 16: SMS, 10: 32, 12: 65536}
         put(out, known.get(which, 1), c_int)
 
     def get_device(self, out, index: c_int):
@@ -241,7 +241,7 @@ class Hip(Gpu):
         from rocm.bindings import hip
 
         record = hip.hipDeviceProp_t.fromObj(out)
-        record.multiProcessorCount, record.warpSize = PROCESSORS, self.target.warp_size
+        record.multiProcessorCount, record.warpSize = SMS, self.target.warp_size
         record.sharedMemPerBlock, record.regsPerBlock = self.target.shared_bytes, 65536
         for offset, text in ((0, "Mock GPU"), (1160, f"{self.target}:sramecc+:xnack-")):  # name and gcnArchName
             self.copy(out + offset, text.encode() + b"\0", len(text) + 1)

@@ -77,21 +77,21 @@ def gather_scatter(target, kernels):
     return Case("gather_scatter", (1,), (x, out, rows), dict(R=32, C=64), out, expected, 0)
 
 
-def expert(rows=64, BK=32, trips=5, index=np.int32, moving=False, **options):
-    "Some of the chosen rows lie outside the array. If they are `moving`, each trip has others."
+def expert(rows=64, BK=32, iterations=5, index=np.int32, moving=False, **options):
+    "Some of the chosen rows lie outside the array. If they are `moving`, each iteration has others."
     random, M = np.random.default_rng(0), rows + 16
     a, b = (aligned(random.integers(-3, 4, shape).astype(np.float16)) for shape in [(M, 8 * BK), (8 * BK, 64)])
     chosen = np.array([random.permutation(M + 16)[:rows] - 4 for _ in range(8)], index)
     if index is np.int64:
         chosen[:, 0] = 2**32 + 1
     expected, valid = np.zeros((rows, 64)), (chosen >= 0) & (chosen < M)
-    for trip in range(trips):
-        k, now = slice(trip * BK, (trip + 1) * BK), trip * moving
+    for iteration in range(iterations):
+        k, now = slice(iteration * BK, (iteration + 1) * BK), iteration * moving
         expected += np.where(valid[now, :, None], a[chosen[now] % M, k], 0).astype(float) @ b[k].astype(float)
     out, whole = np.zeros((M, 64), np.float32), np.zeros((M, 64))
     whole[chosen[0, valid[0]]] = expected[valid[0]]
     options |= dict(R=rows, BK=BK, MOVING=moving)
-    return Case("expert", (1,), (a, b, out, chosen, M, 8 * BK, trips * BK), options, out, whole, 0)
+    return Case("expert", (1,), (a, b, out, chosen, M, 8 * BK, iterations * BK), options, out, whole, 0)
 
 
 def box(rank, add, target, kernels):

@@ -160,7 +160,7 @@ CASES = {
     "conversion in a loop": (
         lambda slow: accumulate.compile(F32, F32, F32, 16, not slow, target="sm_80"),
         "a + tl.trans(b)",
-        "through shared memory, on every trip",
+        "through shared memory, on every iteration",
     ),
     "too many stages": (
         lambda slow: halves("sm_86", num_stages=16 if slow else 4),

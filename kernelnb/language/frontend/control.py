@@ -106,7 +106,7 @@ def join_branches(condition: tensor, blocks: Sequence[Block], first: Scope, seco
 
 # %% ../../../nbs/language/frontend/02_control.ipynb #217215e3
 def _widened(entry: Scope, ends: Scope) -> Scope | None:
-    "Entry values that can also hold what a trip leaves; or None, if these already can."
+    "Entry values that can also hold what an iteration leaves; or None, if these already can."
     changed = False
 
     def meet(before: Any, after: Any) -> Any:
@@ -121,7 +121,7 @@ def _widened(entry: Scope, ends: Scope) -> Scope | None:
         try:
             wider[name] = before if isinstance(before, Unavailable) else merged(before, after, meet)
         except Mismatch:
-            problem = f"is {before!r} before the loop{_line()}, but {after!r} after a trip"
+            problem = f"is {before!r} before the loop{_line()}, but {after!r} after an iteration"
             wider[name], changed = _clash(name, before, after, problem), True
         changed |= before is ABSENT and after is not ABSENT
     return wider if changed else None
@@ -136,14 +136,14 @@ def _arguments(block: Block, entry: Scope) -> Scope:
     return {name: map_tensors(argument, value) for name, value in entry.items()}
 
 
-def _settle(scope: Scope, names: Sequence[str], trip: Callable[[Block, Scope], Scope]) -> tuple[Scope, Block]:
+def _settle(scope: Scope, names: Sequence[str], iteration: Callable[[Block, Scope], Scope]) -> tuple[Scope, Block]:
     "Build a loop's body. Returns the values that enter it, and the body, which yields their successors."
     entry: Scope | None = {name: scope[name] for name in names if name in scope}
     while entry is not None:
         body, settled = Block(), entry
         starts = _arguments(body, entry)
         with inside(body):
-            ends = trip(body, scope | starts)
+            ends = iteration(body, scope | starts)
         if (entry := _widened(entry, ends)) is not None:
             for op in body.walk():
                 op.set_operands(())
@@ -204,11 +204,11 @@ def for_loop(
 ) -> Scope:
     "Emit a `for` whose `body` assigns `names`."
 
-    def trip(block: Block, scope: Scope) -> Scope:
+    def iteration(block: Block, scope: Scope) -> Scope:
         block.arguments.insert(0, Value(bounds[0].dtype, block))
         return body(scope, tensor(block.arguments[0]))
 
-    entry, block = _settle(scope, names, trip)
+    entry, block = _settle(scope, names, iteration)
     builder, handles = current().builder, [bound.handle for bound in bounds]
     return _close(
         scope, names, entry, [block], lambda x: builder.create(ops.FOR, *handles, x, regions=[block], **attrs)

@@ -59,7 +59,7 @@ class Frame:
         build.expansions += 0 if self.function.is_library else count
         if build.expansions > MAX_EXPANSIONS:
             raise CompilationError(
-                f"the kernel is over the limit of {MAX_EXPANSIONS} unrolled trips and inlined calls; "
+                f"the kernel is over the limit of {MAX_EXPANSIONS} unrolled iterations and inlined calls; "
                 "use `range` in place of `static_range` or recursion"
             )
 

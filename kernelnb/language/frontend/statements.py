@@ -121,7 +121,7 @@ def _lasting_indices(function: ast.FunctionDef) -> set[str]:
     return found
 
 
-def _trip(frame: Frame, loop: ast.For | ast.While, scope: Scope, index: tensor | None = None) -> Scope:
+def _iteration(frame: Frame, loop: ast.For | ast.While, scope: Scope, index: tensor | None = None) -> Scope:
     frame.scope = scope
     frame.expand(1)
     if isinstance(loop, ast.For):
@@ -146,7 +146,7 @@ def _for(frame: Frame, node: ast.For) -> None:
         scope.pop(index, None)
     elif not isinstance(scope.get(index), (tensor, *NUMBERS)):
         scope[index] = bounds[0]
-    frame.scope = for_loop(scope, names, bounds, functools.partial(_trip, frame, node), **iterable.attrs)
+    frame.scope = for_loop(scope, names, bounds, functools.partial(_iteration, frame, node), **iterable.attrs)
 
 
 def _while(frame: Frame, node: ast.While) -> None:
@@ -166,7 +166,7 @@ def _while(frame: Frame, node: ast.While) -> None:
         frame.scope = scope
         return choose(scope[RETURNED], lambda: False, condition)
 
-    frame.scope = while_loop(frame.scope, _changed_by(node), test, functools.partial(_trip, frame, node), attrs)
+    frame.scope = while_loop(frame.scope, _changed_by(node), test, functools.partial(_iteration, frame, node), attrs)
     if endless:  # the only way out is to return
         check(frame.scope[RETURNED] is not False, "this loop never ends: its condition is always true")
         frame.scope[RETURNED] = True

@@ -46,7 +46,7 @@ COPIED_REGISTERS = 16  # the most that a thread keeps of a tile that other warps
 
 
 def reread_operands(kernel: Kernel) -> None:
-    "Read in each trip a large, invariant operand of which several warps would hold copies."
+    "Read in each iteration a large, invariant operand of which several warps would hold copies."
     for dot in kernel.find(ops.DOT):
         for name in ("a", "b"):
             read, layout, loop = dot[name].defined_by(machine.LOAD_BUFFER), dot.attrs[f"{name}_layout"], dot.parent

@@ -30,7 +30,7 @@ def _partner_values(programs: Op, loop: Op, wanted: set[Value]) -> dict[Value, V
 
 
 def _agreement(programs: Op, load: Op) -> Value | None:
-    "A condition under which both blocks give `load` the same window in every trip of its loop."
+    "A condition under which both blocks give `load` the same window in every iteration of its loop."
     loop, needed = load.parent, backward_slice([load["pointer"]])
     if not loop or loop.kind is not ops.FOR or loop.parent is not programs:
         return None

@@ -31,12 +31,12 @@ def _known_positive(affine: Affine, window: Op) -> Iterator[Polynomial]:
     "Quantities that the loops around `window` keep above zero."
     for loop in ancestors(window):
         if loop.kind is ops.FOR and (constant_of(loop["step"]) or 0) > 0:
-            trip = affine.polynomial(loop.regions[0].arguments[0])
-            yield affine.polynomial(loop["stop"]) - trip
+            iteration = affine.polynomial(loop.regions[0].arguments[0])
+            yield affine.polynomial(loop["stop"]) - iteration
             quotient = loop["stop"].defined_by(ops.DIV, ops.SHR)
             if quotient and (by := constant_of(quotient["right"]) or 0) > 0 and constant_of(loop["start"]) == 0:
                 divisor = Polynomial.of(by if quotient.kind is ops.DIV else 1 << min(by, 64))
-                yield affine.polynomial(quotient["left"]) - (trip + ONE) * divisor + ONE
+                yield affine.polynomial(quotient["left"]) - (iteration + ONE) * divisor + ONE
 
 
 def _always_below(affine: Affine, alignment: Alignment, window: Op, axis: int) -> bool:
@@ -86,7 +86,7 @@ def _narrow_edges(kernel: Kernel, alignment: Alignment) -> dict[Edge, Op]:
     return edges
 
 
-def _full_trips(builder: Builder, affine: Affine, loop: Op, window: Op, axis: int) -> Value | None:
+def _full_iterations(builder: Builder, affine: Affine, loop: Op, window: Op, axis: int) -> Value | None:
     "The index below which the window is wholly inside its bound."
     counter, length = loop.regions[0].arguments[0], window.result.type.shape[axis]
     slope, room = _room(affine, window, axis).divide(affine.polynomial(counter))
@@ -101,7 +101,7 @@ def _full_trips(builder: Builder, affine: Affine, loop: Op, window: Op, axis: in
 
 def _split_loop(affine: Affine, loop: Op, edges: list[Edge]) -> bool:
     builder = Builder.before(loop)
-    stops = {edge: stop for edge in edges if (stop := _full_trips(builder, affine, loop, *edge))}
+    stops = {edge: stop for edge in edges if (stop := _full_iterations(builder, affine, loop, *edge))}
     if not stops:
         return False
     rest = Builder.after(loop).clone(loop, {})

@@ -118,7 +118,7 @@ def _from_index(builder: Builder, loop: Op, steps: list[Step], type: ScalarType)
     return builder(ops.MUL, gone, _total(builder, shares, type))
 
 
-def _through_loop(loop: Op, initial: Value, following: Value, targets: list[Value], trips: list[Value]) -> bool:
+def _through_loop(loop: Op, initial: Value, following: Value, targets: list[Value], iterations: list[Value]) -> bool:
     origin, steps = _peel(following, targets[-2])
     steady = not any(is_inside(factor, loop) for step in steps for factor in step.factors)
     if origin is not targets[-2] or not (steady or initial.type.shape or initial.type.element.is_ptr()):
@@ -129,12 +129,12 @@ def _through_loop(loop: Op, initial: Value, following: Value, targets: list[Valu
         and steps == [Step(1, ())]
         and constant_of(loop.get("step")) != 1
     ):
-        return False  # a counter of trips is as simple as it gets
+        return False  # a counter of iterations is as simple as it gets
     type = _distance_type(initial)
-    if steady and not trips:
+    if steady and not iterations:
         wide = loop.kind is not ops.FOR or loop["start"].type.element.bits > 32
-        trips += _carry_sum(loop, [Step(1, ())], int64 if wide else int32)
-    for target, count in zip(targets, trips if steady else _carry_sum(loop, steps, type)):
+        iterations += _carry_sum(loop, [Step(1, ())], int64 if wide else int32)
+    for target, count in zip(targets, iterations if steady else _carry_sum(loop, steps, type)):
         builder, distance = _builder_at(target), None
         if steady and loop.kind is ops.FOR and target.op is None:
             distance = _from_index(builder, loop, steps, type)
@@ -150,7 +150,7 @@ def carry_scalars(kernel: Kernel) -> None:
     if candidates:
         hoist_invariants(kernel)
     for op in reversed(candidates):
-        trips: list[Value] = []
+        iterations: list[Value] = []
         for place in range(len(op.results)):
             sources, targets = flows(op)[place]
             if not is_tracked(targets[0]) or targets[0].type.element.is_bool():
@@ -158,7 +158,7 @@ def carry_scalars(kernel: Kernel) -> None:
             if op.kind is ops.IF:
                 done = _through_branch(op, sources, targets[0])
             else:
-                done = _through_loop(op, sources[0], sources[1], targets, trips)
+                done = _through_loop(op, sources[0], sources[1], targets, iterations)
             changed |= done
             if done and targets[0].type.shape:
                 name = f"`{targets[0].name}`" if targets[0].name else "a tile"

@@ -119,15 +119,15 @@ def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hash
     return layout, window["base"], constant_of(strides[0]) or strides[0], residue
 
 
-def seen_later(accesses: Accesses, loop: Op, next_trip: bool) -> Accesses:
-    "Accesses made in a trip of `loop`, as they appear from its next trip, or else from outside it."
+def seen_later(accesses: Accesses, loop: Op, next_iteration: bool) -> Accesses:
+    "Accesses made in an iteration of `loop`, as they appear from its next iteration, or else from outside it."
     later: Accesses = {}
     for access, maker in accesses.items():
         place = access.place
         if place.ring and place.ring[1] is loop:
-            place = replace(place, ahead=place.ahead - 1) if next_trip else replace(place, ring=None, ahead=0)
+            place = replace(place, ahead=place.ahead - 1) if next_iteration else replace(place, ring=None, ahead=0)
         if isinstance(maker, tuple) and any(isinstance(part, Value) and is_inside(part, loop) for part in maker):
-            maker = None  # the window moves from trip to trip
+            maker = None  # the window moves from iteration to iteration
         merge(later, {Access(place, access.writes): maker})
     return later
 

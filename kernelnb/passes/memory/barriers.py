@@ -115,8 +115,8 @@ class Synchroniser:
         self.walk(consumer, state, added)
         state.barrier = None
 
-    def trip(self, loop: Op, state: State, added: list[Op]) -> State:
-        "Walk one trip. Returns the state at every point where the loop may end, which is after any of its regions."
+    def iteration(self, loop: Op, state: State, added: list[Op]) -> State:
+        "Walk one iteration. Returns the state at every point where the loop may end: after any of its regions."
         ends = []
         for region in loop.regions:
             self.walk(region, state, added)
@@ -130,17 +130,19 @@ class Synchroniser:
         for attempt in range(2):
             within: list[Op] = []
             between: list[Op] = []
-            first = self.trip(loop, State(), within)
-            pending = seen_later(first.pending, loop, next_trip=True)
-            if not first.synchronised:  # then any number of trips may be pending
-                pending = seen_later(first.pending, loop, next_trip=False)
-            self.trip(loop, State(pending, {_whole(place) for place in first.unfenced}), between)
+            first = self.iteration(loop, State(), within)
+            pending = seen_later(first.pending, loop, next_iteration=True)
+            if not first.synchronised:  # then any number of iterations may be pending
+                pending = seen_later(first.pending, loop, next_iteration=False)
+            self.iteration(loop, State(pending, {_whole(place) for place in first.unfenced}), between)
             if attempt or not (within and between):
                 break
             for barrier in within:
                 barrier.erase()
-        last = self.trip(loop, State(), [])
-        starts, finishes = (seen_later(each, loop, next_trip=False) for each in (last.exposed.starts, last.pending))
+        last = self.iteration(loop, State(), [])
+        starts, finishes = (
+            seen_later(each, loop, next_iteration=False) for each in (last.exposed.starts, last.pending)
+        )
         return Effects(starts, finishes, set(map(_whole, last.unfenced)), set(map(_whole, last.exposed.by_proxy)))
 
 

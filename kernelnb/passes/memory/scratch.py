@@ -61,5 +61,7 @@ def plan_scratch(kernel: Kernel) -> None:
             loop = next((outer for outer in ancestors(op) if outer.has(Trait.LOOP)), None)
             repeats = bool(loop and not loop.attrs.get("programs"))
             name = f"`{op['value'].name}`" if op["value"].name else f"a {op.result.type}"
-            message = f"{name} is dealt out afresh to the threads, through shared memory{', on every trip' * repeats}"
+            message = (
+                f"{name} is dealt out afresh to the threads, through shared memory{', on every iteration' * repeats}"
+            )
             kernel.remark(op, "conversion", message, missed=repeats)

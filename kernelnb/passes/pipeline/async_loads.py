@@ -105,13 +105,15 @@ def _lower_loop(kernel: Kernel, loop: Op) -> None:
         latency = load.attrs["latency"]
         route = route_of(kernel, load) if load.attrs["stage"] + latency == last else Route.REGISTERS
         loads[route].append(load)
-        trips = "1 trip" if latency == 1 else f"{latency} trips"
-        kernel.remark(load, "pipeline", f"this load runs {trips} ahead, {route.value}")
+        iterations = "1 iteration" if latency == 1 else f"{latency} iterations"
+        kernel.remark(load, "pipeline", f"this load runs {iterations} ahead, {route.value}")
         if route is not Route.REGISTERS:
             slots = min(latency, 2) if route is Route.STAGED else latency + 1
             rings.give_ring(load, 1 if latency == loop.attrs.get("slots") == 1 else slots)
     for load in loads[Route.STAGED]:
-        load.attrs.setdefault("lifted", load.get("mask") is None)  # nobody reads the slot of a trip that does not exist
+        load.attrs.setdefault(
+            "lifted", load.get("mask") is None
+        )  # nobody reads the slot of an iteration that does not exist
         Builder.after(load).create(machine.STORE_BUFFER, rings.slots[load], load.result, stage=last - 1)
     for load in loads[Route.ASYNC]:
         _copy_by_threads(rings, load)

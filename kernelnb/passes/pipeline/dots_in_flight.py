@@ -130,8 +130,8 @@ def _sink_waits(block: Block, dots: list[Op]) -> list[Flight]:
     return flights
 
 # %% ../../../nbs/passes/pipeline/10_dots_in_flight.ipynb #c06bb658
-def _in_next_trip(flight: Flight, loop: Op) -> Flight | None:
-    "The dot as the next trip sees it, if it may still be running then."
+def _in_next_iteration(flight: Flight, loop: Op) -> Flight | None:
+    "The dot as the next iteration sees it, if it may still be running then."
     body, roots = loop.regions[0], [root_of(buffer) for buffer in flight.buffers]
     if any(is_inside(root, loop) or getattr(root.type, "slots", None) == 1 for root in roots):
         return None
@@ -146,7 +146,7 @@ def _in_next_trip(flight: Flight, loop: Op) -> Flight | None:
         return op.operands if op and (op.has(Trait.REARRANGES) or op.kind in (ops.BITCAST, ops.HINT)) else ()
 
     registers = [value for value in flight.dot.operands[:2] if not is_buffer(value)]
-    if not all(is_inside(value, loop) for value in registers):  # the dot itself packs these anew in each trip
+    if not all(is_inside(value, loop) for value in registers):  # the dot itself packs these anew in each iteration
         return None
     held = reachable(registers, same_registers)
     if any(value.owner is body or (value.op and "stage" in value.op.attrs) for value in held):
@@ -156,7 +156,7 @@ def _in_next_trip(flight: Flight, loop: Op) -> Flight | None:
 
 # %% ../../../nbs/passes/pipeline/10_dots_in_flight.ipynb #c4798e3a
 def _carry_arrival(loop: Op, arrival: Op, rings: list[Value], top: Builder, after: Builder) -> list[Op]:
-    "Replace an arrival by one in the next trip and one after the loop."
+    "Replace an arrival by one in the next iteration and one after the loop."
     slot, before = arrival["barrier"].op, Builder.before(loop)
     assert slot is not None
     indices, owed = carry(loop, before.constant(0)), carry(loop, before.constant(False, int1))
@@ -169,7 +169,7 @@ def _carry_arrival(loop: Op, arrival: Op, rings: list[Value], top: Builder, afte
     ]
 
 
-def _land_in_next_trip(body: Block, earlier: list[Flight]) -> None:
+def _land_in_next_iteration(body: Block, earlier: list[Flight]) -> None:
     is_read = any(not all(map(each.accumulates_in, each.value.users)) for each in earlier if each.value)
     for op in body:
         count = _blocking(earlier, op)
@@ -184,7 +184,7 @@ def _land_in_next_trip(body: Block, earlier: list[Flight]) -> None:
 
 def _carry_over(loop: Op, flights: list[Flight]) -> None:
     body = loop.regions[0]
-    carried = [_in_next_trip(flight, loop) for flight in flights]
+    carried = [_in_next_iteration(flight, loop) for flight in flights]
     count = max((place for place, flight in enumerate(carried, 1) if flight is None), default=0)
     _land(flights, count, body.terminator)
     earlier, final = [flight for flight in carried[count:] if flight], []
@@ -195,7 +195,7 @@ def _carry_over(loop: Op, flights: list[Flight]) -> None:
         flight.arrivals = [inside for inside, _ in pairs]
         final.append(replace(flight, value=result, arrivals=[outside for _, outside in pairs]))
     _wait(after, final, 0)
-    _land_in_next_trip(body, earlier)
+    _land_in_next_iteration(body, earlier)
 
 # %% ../../../nbs/passes/pipeline/10_dots_in_flight.ipynb #fab2e679
 def _reset_by_flag(loop: Op, dot: Op) -> None:

@@ -8,7 +8,7 @@ __all__ = ['Fusion', 'flatten_nest', 'flatten_loops']
 # %% ../../../nbs/passes/pipeline/03_flatten.ipynb #a721487c
 from ...analysis.aliasing import Aliases
 from ...analysis.dominance import ancestor_in
-from ...analysis.effects import constant_trips, effects_of, is_pure, is_speculable
+from ...analysis.effects import constant_trip_count, effects_of, is_pure, is_speculable
 from ...base.types import int64
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, is_inside, replace_op, set_next
@@ -22,7 +22,7 @@ from kernelnb.passes.pipeline.motion import (
     placeholder,
     sink_redefinition,
 )
-from .predication import trip_count, trips_of
+from .predication import trip_count, trip_count_of
 from ..scalar.canonical import inline_region
 from ..scalar.dead_code import remove_dead_code
 
@@ -82,7 +82,7 @@ class Fusion:
         self.before, self.build = Builder.before(self.loop), Builder(body, body.terminator, outer.location)
 
     def variable(self, like: Value) -> Value:
-        "A carried value that the first trip assigns before it reads."
+        "A carried value that the first iteration assigns before it reads."
         argument, _ = carry(self.loop, placeholder(self.before, like, self.loop))
         argument.name = like.name
         return argument
@@ -107,7 +107,7 @@ class Fusion:
         return None if is_inside(initial, self.loop) else initial
 
     def body(self, arguments: list[Value], runs: Value | None) -> list[Value]:
-        "Put in one trip of the inner loop, and return the next values of what it carries."
+        "Put in one iteration of the inner loop, and return the next values of what it carries."
         (region,) = self.inner.regions
         if runs is None:
             return inline_region(region, arguments, self.loop.regions[0].terminator)
@@ -121,25 +121,27 @@ def _fuse(outer: Op, inner: Op, total: Value, may_be_empty: bool) -> None:
     for value in outer_body.terminator.operands:
         hoist_above([value], inner)
     _repeat_cheap_ops(inner)
-    trips = trips_of(Builder.before(inner), inner)
-    hoist_above([trips], outer)
+    iterations = trip_count_of(Builder.before(inner), inner)
+    hoist_above([iterations], outer)
     prologue, epilogue = _around(inner)
 
     fusion = Fusion(outer, inner, total)
     loop, build = fusion.loop, fusion.build
-    zero, one = (fusion.before.constant(number, trips.type) for number in (0, 1))
+    zero, one = (fusion.before.constant(number, iterations.type) for number in (0, 1))
     outer_state = [carry(loop, initial) for initial in (outer["start"], *outer.group("initial"))]
     for old, (argument, _) in zip(outer_body.arguments, outer_state):
         argument.name = old.name
         old.replace_uses(argument)
     left, _ = carry(loop, zero)
     first = build(ops.EQ, left, zero)
-    runs = Builder.before(inner).create(ops.NE, trips, zero)  # a user of `trips`, so that the prologue exports it
+    runs = Builder.before(inner).create(
+        ops.NE, iterations, zero
+    )  # a user of `iterations`, so that the prologue exports it
     for group in filter(None, _split_prologue(prologue)):
         fusion.prologue(group, first)
     move_into(loop.regions[0], [runs])
-    trips = build(ops.MAXIMUM, runs["left"], one) if may_be_empty else runs["left"]
-    set_next(left, left_after := build(ops.SUB, build(ops.SELECT, first, trips, left), one))
+    iterations = build(ops.MAXIMUM, runs["left"], one) if may_be_empty else runs["left"]
+    set_next(left, left_after := build(ops.SUB, build(ops.SELECT, first, iterations, left), one))
 
     starts = [inner["start"], *inner.group("initial")]
     resets = [fusion.reset_value(argument, start) for argument, start in zip(inner_body.arguments, starts)]
@@ -159,10 +161,10 @@ def _fuse(outer: Op, inner: Op, total: Value, may_be_empty: bool) -> None:
 
 # %% ../../../nbs/passes/pipeline/03_flatten.ipynb #ab48ff4b
 def _without_empty_case(outer: Op, inner: Op) -> None:
-    "Put the nest under an `if`, whose other branch serves when the inner loop has no trips."
+    "Put the nest under an `if`, whose other branch serves when the inner loop has no iterations."
     build = Builder.before(outer)
-    trips = trips_of(build, inner)
-    branch = empty_branch(build, build(ops.NE, trips, build.constant(0, trips.type)))
+    iterations = trip_count_of(build, inner)
+    branch = empty_branch(build, build(ops.NE, iterations, build.constant(0, iterations.type)))
     hollow = Builder.before(branch.regions[1].terminator).clone(outer, {})
     hollow.attrs = {}
     (nested,) = (op for op in hollow.regions[0] if op.kind is ops.FOR)
@@ -172,7 +174,7 @@ def _without_empty_case(outer: Op, inner: Op) -> None:
         yes.replace_uses(add_result(branch, yes, no), lambda user: user.parent is not branch)
 
 
-def _summed_trips(outer: Op, inner: Op, aliases: Aliases) -> Value | None:
+def _summed_trip_count(outer: Op, inner: Op, aliases: Aliases) -> Value | None:
     (body,), bounds = outer.regions, inner.operands[:3]
     values = reachable(bounds, lambda value: uses_of(value.op) if value.op and value.block is body else ())
     makers = {value.op for value in values}
@@ -185,8 +187,8 @@ def _summed_trips(outer: Op, inner: Op, aliases: Aliases) -> Value | None:
         mapping = {body.arguments[0]: index}
         for op in needed:
             build.clone(op, mapping)
-        trips = build.cast(trip_count(build, *(mapping.get(bound, bound) for bound in bounds)), int64)
-        return [build(ops.ADD, total, build(ops.MAXIMUM, trips, build.constant(1, int64)))]
+        iterations = build.cast(trip_count(build, *(mapping.get(bound, bound) for bound in bounds)), int64)
+        return [build(ops.ADD, total, build(ops.MAXIMUM, iterations, build.constant(1, int64)))]
 
     build = Builder.before(outer)
     region = build.region([outer["start"].type, int64], count)
@@ -200,15 +202,15 @@ def flatten_nest(kernel: Kernel, outer: Op) -> str | None:
         return f"its body must hold exactly one `for` outside any branch, and holds {len(nested)}"
     (inner,) = nested
     if hoist_above(inner.operands[:3], outer):
-        if not constant_trips(inner):
+        if not constant_trip_count(inner):
             _without_empty_case(outer, inner)
         build = Builder.before(outer)
-        product = build(ops.MUL, *(build.cast(trips_of(build, loop), int64) for loop in (outer, inner)))
+        product = build(ops.MUL, *(build.cast(trip_count_of(build, loop), int64) for loop in (outer, inner)))
         _fuse(outer, inner, product, may_be_empty=False)
-    elif total := _summed_trips(outer, inner, Aliases(kernel)):
+    elif total := _summed_trip_count(outer, inner, Aliases(kernel)):
         _fuse(outer, inner, total, may_be_empty=True)
     else:
-        return "the inner loop's bounds depend on what earlier trips compute or store"
+        return "the inner loop's bounds depend on what earlier iterations compute or store"
     return None
 
 

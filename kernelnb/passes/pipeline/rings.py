@@ -32,7 +32,7 @@ def advance(build: Builder, cursor: Cursor, slots: int) -> Cursor:
 
 
 def carry_cursor(loop: Op, slots: int, start: Cursor | None = None) -> tuple[Cursor, Cursor]:
-    "A cursor that moves on by one in each trip. Returns it as the body sees it, and as it is after the loop."
+    "A cursor that moves on by one in each iteration. Returns it as the body sees it, and as it is after the loop."
     start = start or Cursor(*[Builder.before(loop).constant(0)] * 2)
     inside, after = (Cursor(*values) for values in zip(*(carry(loop, value) for value in start)))
     inside.slot.name, inside.phase.name = "slot", "phase"
@@ -58,6 +58,6 @@ def barriers_around(op: Op, slots: int, arrivals: int = 1, name: str = "full") -
 
 
 def present_slot(loop: Op, ring: Value, cursor: Cursor) -> Value:
-    "This trip's slot of `ring`, made at the top of the body."
+    "This iteration's slot of `ring`, made at the top of the body."
     body = loop.regions[-1]
     return Builder(body, body.first, loop.location)(machine.SLOT, ring, cursor.slot, ahead=0)

@@ -21,7 +21,7 @@ def with_views(buffer: Value) -> list[Value]:
 
 
 def sharers(load: Op) -> list[Op]:
-    "The users that put the tile of `load` in shared memory, for this trip only."
+    "The users that put the tile of `load` in shared memory, for this iteration only."
 
     def escapes(buffer: Value) -> bool:
         return any(user.kind is ops.YIELD or user.has(Trait.LOOP) for view in with_views(buffer) for user in view.users)

@@ -31,9 +31,9 @@ def schedule_loop(loop: Op) -> None:
                 ahead[source] = needed
                 waiting.append(source)
     last = loop.attrs["last_stage"] = max(ahead.values())
-    for op, trips in ahead.items():
+    for op, iterations in ahead.items():
         if not is_cheap(op):
-            op.attrs["stage"] = last - trips
+            op.attrs["stage"] = last - iterations
 
 
 def schedule_loops(kernel: Kernel) -> None:

@@ -45,6 +45,6 @@ STEPS: list[Pass] = [
 
 
 def pipeline_loops(kernel: Kernel) -> None:
-    "Start loads in earlier trips, leave dots in flight, and lower every `bulk` load."
+    "Start loads in earlier iterations, leave dots in flight, and lower every `bulk` load."
     for step in STEPS:
         step(kernel)

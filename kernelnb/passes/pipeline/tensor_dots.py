@@ -35,8 +35,8 @@ def must_wait(op: Op, dot: Op) -> bool:
     return False
 
 # %% ../../../nbs/passes/pipeline/15_tensor_dots.ipynb #7661a559
-def _wait_in_trip(dot: Op, phase: Value) -> bool:
-    "Put waits before the ops of this trip that need one. Returns whether the dot is then surely over."
+def _wait_in_iteration(dot: Op, phase: Value) -> bool:
+    "Put waits before the ops of this iteration that need one. Returns whether the dot is then surely over."
     op = dot.next
     while op:
         if must_wait(op, dot):
@@ -63,7 +63,7 @@ def columns_of(kernel: Kernel) -> int:
     return sum(type.layout.columns * (getattr(type, "slots", None) or 1) for type in types)
 
 
-def _outlives_trip(kernel: Kernel, loop: Op, dot: Op) -> bool:
+def _outlives_iteration(kernel: Kernel, loop: Op, dot: Op) -> bool:
     roots = [root_of(buffer) for buffer in (*reads_of(dot), dot["accumulator"])]
     inner = [root for root in roots if is_inside(root, loop)]
     if any(getattr(root.type, "slots", None) == 1 for root in roots):
@@ -93,16 +93,16 @@ def _keep_in_flight(kernel: Kernel, loop: Op, dots: list[Op]) -> None:
     for dot in dots:
         ring = barriers_around(loop, 2, name="done")
         dot["barrier"] = present_slot(loop, ring, inside)
-        if _wait_in_trip(dot, inside.phase):
+        if _wait_in_iteration(dot, inside.phase):
             continue
-        if not _outlives_trip(kernel, loop, dot):
+        if not _outlives_iteration(kernel, loop, dot):
             _wait(Builder(body, body.terminator, dot.location), dot["barrier"], inside.phase, reads_of(dot))
             continue
         place = next(op for op in body if op is dots[0] or must_wait(op, dot))
         build = Builder.before(place) if must_wait(place, dot) else _after_queue(place)
         _wait_for_previous(build, ring, inside, dot)
         _wait_for_previous(Builder.after(loop), ring, after, dot)
-        kernel.remark(dot, "pipeline", "this dot runs on into the next trip")
+        kernel.remark(dot, "pipeline", "this dot runs on into the next iteration")
 
 
 def keep_tensor_dots_in_flight(kernel: Kernel) -> None:

@@ -8,7 +8,7 @@ __all__ = ['CANONICAL', 'long_axes', 'reshape_once', 'reshape_before_broadcast',
            'short_loop', 'unchanging_value']
 
 # %% ../../../nbs/passes/scalar/01_canonical.ipynb #33e1fa33
-from ...analysis.effects import constant_trips
+from ...analysis.effects import constant_trip_count
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, constant_of, flows
 from ...ir.core import Block, Op, Value
@@ -118,9 +118,9 @@ def known_branch(builder: Builder, op: Op) -> Outcome:
 
 @CANONICAL.on(ops.FOR, layouts=True)
 def short_loop(builder: Builder, op: Op) -> Outcome:
-    if (trips := constant_trips(op)) not in (0, 1) or not _types_agree(op):
+    if (iterations := constant_trip_count(op)) not in (0, 1) or not _types_agree(op):
         return None
-    return inline_region(op.regions[0], [op["start"], *op.group("initial")], op) if trips else op.group("initial")
+    return inline_region(op.regions[0], [op["start"], *op.group("initial")], op) if iterations else op.group("initial")
 
 
 @CANONICAL.on(ops.FOR, ops.WHILE, ops.IF, layouts=True)
