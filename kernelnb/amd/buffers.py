@@ -17,6 +17,7 @@ from ..analysis.aliasing import ANYWHERE, Aliases
 from ..analysis.ranges import Ranges
 from ..base.types import pointee_of
 from ..ir import ops
+from ..ir.contracts import COALESCED, PIPELINED, contract
 from ..ir.core import Kernel, Op
 from ..layout.bits import log2, table
 from ..layout.linear import Layout, axis_bases, coordinate, coordinates
@@ -36,6 +37,7 @@ def _bounded_by_size(window: Op, spans: list[int], ranges: Ranges) -> int | None
     return next((axis for axis in window.attrs.get("upper", ()) if strides[axis] > sum(spans) - spans[axis]), None)
 
 
+@contract(needs=[COALESCED], spoils=[PIPELINED])
 def choose_buffers(kernel: Kernel) -> None:
     "Mark the accesses to windows that buffer instructions can make, and the bound that the hardware can check."
     accesses = [op for op in kernel.find(ops.LOAD, ops.STORE) if op["pointer"].defined_by(ops.WINDOW)]

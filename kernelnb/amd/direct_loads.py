@@ -14,6 +14,7 @@ from .buffers import buffer_runs, cache_policy, uniform
 from .machine import marked
 from .operands import COPY_SCOPE
 from ..ir import machine_ops, ops
+from ..ir.contracts import COALESCED, PIPELINED, contract
 from ..ir.core import Block, Kernel, Op, Trait
 from ..ir.types import BufferType
 from ..layout.bits import log2
@@ -32,6 +33,7 @@ def filling_layout(buffer: BufferType, warps: int) -> Layout:
     return Layout(buffer.shape, offsets[:first] + offsets[last:], offsets[first:lanes], offsets[lanes:last], "filling")
 
 # %% ../../nbs/amd/07_direct_loads.ipynb #17c28bab
+@contract(needs=[COALESCED], spoils=[PIPELINED])
 def choose_direct_loads(kernel: Kernel) -> None:
     "Let the pipeliner turn suitable loads into asynchronous copies."
     for load in kernel.find(ops.LOAD):

@@ -16,6 +16,7 @@ from .matrix import AmdInstruction, Opcode, deep, opcodes, result_height, square
 from ..base.targets import Target
 from ..base.types import ScalarType, bfloat16, float16, float32
 from ..ir import ops
+from ..ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ..ir.core import Kernel, Op, Trait, Value
 from ..ir.parser import register
 from ..layout.matrix import dot_layouts, spread_warps
@@ -99,6 +100,7 @@ def _keep_whole_columns(kernel: Kernel, dot: Op, instruction: AmdInstruction) ->
     dot.attrs.update(zip(("a_layout", "b_layout", "layout"), layouts))
 
 
+@contract(needs=[COALESCED], provides=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def select_dots(kernel: Kernel) -> None:
     "Give an instruction to every dot."
     dots = kernel.find(ops.DOT)

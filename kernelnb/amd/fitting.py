@@ -16,6 +16,7 @@ from ..base.errors import OutOfResources
 from ..base.targets import Target
 from ..ir import machine_ops
 from ..ir.builder import Builder
+from ..ir.contracts import ALLOCATED, SCRATCH_PLANNED, contract
 from ..ir.core import Kernel, Op
 from ..layout.bits import Bases, log2, table
 from ..layout.conversion import Shuffles, plan_conversion, plan_exchange
@@ -141,6 +142,7 @@ def _fit(kernel: Kernel, op: Op, room: int, search: bool, smaller_rounds: bool) 
     kernel.remark(op, "conversion", f"with {room} bytes of shared memory free, this tile is converted {how}")
 
 
+@contract(needs=[SCRATCH_PLANNED], spoils=[ALLOCATED])
 def fit_conversions(kernel: Kernel, search: bool = True, smaller_rounds: bool = True) -> None:
     "Shrink the scratch of each conversion that would take the kernel past its limit of shared memory."
     if not any("scratch" in op.attrs for op in kernel.find(machine_ops.CONVERT)):
@@ -154,6 +156,7 @@ def fit_conversions(kernel: Kernel, search: bool = True, smaller_rounds: bool = 
                 _fit(kernel, claim.op, room, search, smaller_rounds)
 
 
+@contract(needs=[ALLOCATED])
 def check_shared_limit(kernel: Kernel) -> None:
     "Refuse a kernel that is still over the user's own limit."
     if (needed := kernel.attrs["shared"]) > (limit := kernel.attrs.get("shared_limit", needed)):

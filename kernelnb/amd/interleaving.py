@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from .dots import lower_dot
 from .operands import lower_operand_read, read_once, read_plan
 from ..ir import machine_ops, ops
+from ..ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ..ir.core import Kernel, Op, Trait
 from ..layout.transfer import conflicts
 from ..lower.dots import fragment_corners
@@ -48,6 +49,7 @@ def _effort(loop: Op, dots: list[Op]) -> int:
     return placed * (placed + sum(tile.layout.register_count for tile in tiles))
 
 
+@contract(needs=[ALLOCATED, SYNCHRONISED])
 def interleave_reads(kernel: Kernel) -> None:
     "Record the number and width of each buffer's reads, and how the dots of a loop should be interleaved with them."
     for op in kernel.find(machine_ops.LOAD_BUFFER):

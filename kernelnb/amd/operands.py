@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from .machine import marked
 from ..base.targets import Target
 from ..ir import machine_ops, ops
+from ..ir.contracts import DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ..ir.core import Kernel, Op, Trait, Value
 from ..layout.bits import Bases, apply, independent, log2
 from ..layout.conversion import spread_lines
@@ -122,6 +123,7 @@ def _only_staged(value: Value) -> bool:
     )
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def lay_out_operands(kernel: Kernel) -> None:
     "Choose the layout of each buffer that feeds a dot, and of the load that fills it."
     seen: set[Value] = set()

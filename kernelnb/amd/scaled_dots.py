@@ -13,6 +13,7 @@ from .dots import FORMAT_CODES, shapes_for
 from .matrix import Opcode, powers, square
 from ..base.types import float32
 from ..ir import ops
+from ..ir.contracts import COALESCED, DOTS_UNPACKED, LAID_OUT, PIPELINED, contract
 from ..ir.core import Kernel, Op
 from ..layout.linear import coordinates, flat_index
 from ..layout.matrix import MatrixInstruction, spread_warps
@@ -50,6 +51,7 @@ def _is_native(dot: Op, name: str) -> bool:
     return exponents and dot.attrs[f"{name}_format"] in FORMAT_CODES and dot.attrs.get(f"{name}_k_pack", True)
 
 
+@contract(spoils=[DOTS_UNPACKED])
 def claim_scaled_dots(kernel: Kernel) -> None:
     "Keep from being unpacked the scaled dots that the chip can do as they are."
     for dot in kernel.find(ops.SCALED_DOT):
@@ -59,6 +61,7 @@ def claim_scaled_dots(kernel: Kernel) -> None:
                 dot.attrs.update(instruction=scaled_instruction(size).name, size=size)
 
 
+@contract(needs=[COALESCED], spoils=[PIPELINED, LAID_OUT])
 def select_scaled_dots(kernel: Kernel) -> None:
     "Give the claimed dots their layouts, and send their operands through shared memory."
     for dot in kernel.find(ops.SCALED_DOT):

@@ -132,7 +132,8 @@ def clone_block(block: Block, mapping: dict[Value, Value]) -> Block:
 def clone_kernel(kernel: Kernel) -> Kernel:
     "A copy that a pass can edit while the original stays as it is."
     body = clone_block(kernel.body, {})
-    return Kernel(kernel.name, body, list(kernel.parameters), kernel.target, dict(kernel.attrs), list(kernel.remarks))
+    notes: dict[str, Any] = dict(attrs=dict(kernel.attrs), remarks=list(kernel.remarks), facts=dict(kernel.facts))
+    return Kernel(kernel.name, body, list(kernel.parameters), kernel.target, **notes)
 
 
 def replace_op(op: Op, values: Sequence[Value]) -> None:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Kernel']
+__all__ = ['Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact', 'Kernel']
 
 # %% ../../nbs/ir/01_core.ipynb #cdbc0124
 import enum
@@ -269,6 +269,15 @@ class Remark:
     missed: bool = False  # something stood in the way of faster code
 
 
+@dataclass(frozen=True, eq=False)
+class Fact:
+    "Something that is true of a kernel from some pass on."
+
+    statement: str
+    allows: Callable[[Op], object] = lambda op: True  # what the verifier can check of it
+    optional: bool = False  # a kernel can be lowered without it
+
+
 @dataclass(eq=False)
 class Kernel:
     name: str
@@ -277,6 +286,7 @@ class Kernel:
     target: Target | None = None  # the interpreter needs none
     attrs: dict[str, Any] = field(default_factory=dict)  # launch options, and what passes decide for the whole kernel
     remarks: list[Remark] = field(default_factory=list)
+    facts: dict[Fact, str] = field(default_factory=dict)  # those that hold now, each with the pass that provided it
 
     @property
     def chip(self) -> Target:

@@ -141,4 +141,8 @@ def verify(kernel: Kernel) -> None:
         if value.users != users:
             problem = f"{value} lists the users {list(value.users)}, but has {list(users)}"
             raise IRError(problem, value.op.location if value.op else None)
-    _check_in_flight(list(kernel.walk()))
+    _check_in_flight(everything := kernel.body.flattened())
+    for fact, provider in kernel.facts.items():
+        for op in everything:
+            if not fact.allows(op):
+                require(False, op, f"is not legal after `{provider}`, since when {fact.statement}")

@@ -16,12 +16,13 @@ from ..base.memory import region_of
 from ..interpreter.run import interpret
 from ..ir import machine_ops as machine
 from ..ir import ops
+from ..ir.contracts import name_of
 from ..ir.core import Kernel, Op, Pass, Value
 from .gallery import CASES
 from .problems import Problem
 from ..passes.pipeline.dependences import is_dot
 from ..passes.pipeline.steps import STEPS, pipeline_loops
-from ..runtime.compiling import Compilation, name_of
+from ..runtime.compiling import Compilation
 from ..workbench.costs import final_ir
 
 # %% ../../nbs/kernels/10_savings.ipynb #54f6eb21

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['backend', 'standard_passes', 'name_of', 'Job', 'run_passes', 'Stages', 'Lines', 'Compilation']
+__all__ = ['backend', 'standard_passes', 'Job', 'run_passes', 'Stages', 'Lines', 'Compilation']
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6de6289e
 import collections
@@ -29,6 +29,7 @@ from ..analysis.effects import writes_of
 from ..base.errors import CompilationError, IRError, Location, OutOfResources
 from ..base.targets import Target
 from ..base.types import ScalarType, type_named
+from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.printer import Printer, numbered_lines, to_text
 from ..ir.verifier import verify
@@ -48,10 +49,6 @@ def backend(target: Target) -> ModuleType:
 
 def standard_passes(target: Target | None) -> list[Pass]:
     return backend(target).passes(target) if target else [widen_offsets]
-
-
-def name_of(step: Any) -> str:
-    return name_of(step.func) if isinstance(step, functools.partial) else getattr(step, "__name__", type(step).__name__)
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6ff96d0a
 def _brief(description: Any) -> Any:
@@ -96,7 +93,7 @@ class Job:
         for step in (None, *self.passes):
             name = name_of(step) if step else "front end"
             if step:
-                step(kernel)
+                run_pass(step, kernel)
             if os.environ.get("KERNELNB_VERIFY"):
                 try:
                     verify(kernel)

@@ -26,6 +26,7 @@ from ..base.errors import KernelError, LaunchError, Location
 from ..base.memory import region_of
 from ..base.targets import Target, find_target
 from ..base.types import PointerType
+from ..ir.contracts import check_pipeline
 from ..ir.core import Pass
 from ..language.constants import constexpr_function  # noqa: F401
 from ..language.frontend.source import KernelFunction
@@ -146,7 +147,7 @@ class Compilable(KernelFunction):
         usual = list(standard_passes(target))
         try:
             if callable(self._pipeline) and (chosen := self._pipeline(usual)) is not None:
-                return tuple(chosen)
+                return check_pipeline(chosen, usual)
         except AttributeError as error:
             if error.obj is not usual:  # if it is, this was a pass, which expected the kernel's IR
                 raise

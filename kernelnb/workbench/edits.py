@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['NEEDED', 'Checked', 'Edit', 'insert_pass', 'replace_pass', 'drop_pass']
+__all__ = ['Checked', 'Edit', 'insert_pass', 'replace_pass', 'drop_pass']
 
 # %% ../../nbs/workbench/02_edits.ipynb #31608169
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..base.errors import CompilationError, IRError
+from ..ir.contracts import contract_of, name_of
 from ..ir.core import Kernel, Pass
 from ..ir.verifier import verify
-from ..runtime.compiling import name_of
 
 # %% ../../nbs/workbench/02_edits.ipynb #22b8ba3c
 class Checked:
@@ -24,7 +24,7 @@ class Checked:
     def __init__(self, step: Pass):
         if not callable(step):
             raise CompilationError(f"a pass is a function that takes the kernel's IR, not {step!r}")
-        self.step, self.__name__ = step, name_of(step)
+        self.step, self.__name__, self.contract = step, name_of(step), contract_of(step)
 
     def __call__(self, kernel: Kernel) -> None:
         self.step(kernel)
@@ -47,10 +47,6 @@ class Edit:
         return Edit(lambda passes: other(self(passes)))
 
 # %% ../../nbs/workbench/02_edits.ipynb #a1b6da82
-NEEDED = """unpack_scaled_dots coalesce select_dots select_mma lower_mmas assign_layouts plan_scratch
-allocate_tensor_memory allocate_shared""".split()
-
-
 def _name(which: str | Pass) -> str:
     return which if isinstance(which, str) else name_of(which)
 
@@ -88,6 +84,4 @@ def replace_pass(which: str | Pass, *steps: Pass) -> Edit:
 
 def drop_pass(which: str | Pass) -> Edit:
     "Leave the named pass out."
-    if (name := _name(which)) in NEEDED:
-        raise CompilationError(f"lowering needs what `{name}` decides, so it can be replaced but not dropped")
     return replace_pass(which)

@@ -21,13 +21,14 @@ from ..base.errors import LaunchError, Location
 from ..base.targets import Target, find_target
 from ..interpreter.programs import Observer
 from ..interpreter.run import interpret
+from ..ir.contracts import name_of
 from ..ir.core import Kernel, Op, Trait
 from ..ir.ops import DOT
 from ..ir.printer import to_text
 from ..ir.verifier import verify
 from ..runtime.arrays import HOST, host_region
 from ..runtime.autotuner import Autotuner, Heuristics
-from ..runtime.compiling import Job, name_of, run_passes
+from ..runtime.compiling import Job, run_passes
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import Grid, scalar, three_sizes
 from ..runtime.places import simulated_target

@@ -15,6 +15,7 @@ from ..analysis.effects import root_of, writes_of
 from ..analysis.liveness import buffer_roots, positions
 from ..base.errors import CompilationError
 from ..ir import machine_ops, ops
+from ..ir.contracts import name_of
 from ..ir.core import Kernel, Op, Trait
 from ..nvidia.blackwell.tensor_allocation import tensor_claims
 from ..passes.memory.allocate import Claim, claims_of
@@ -22,7 +23,7 @@ from ..passes.pipeline.expand import expand_loops
 from ..passes.pipeline.schedule import scheduled_loops
 from ..passes.pipeline.steps import STEPS
 from ..passes.pipeline.timeline import schedule_intervals
-from ..runtime.compiling import Compilation, name_of
+from ..runtime.compiling import Compilation
 from ..viz.intervals import Interval, plot_intervals
 from ..viz.pictures import Picture
 from .costs import final_ir

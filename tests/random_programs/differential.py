@@ -17,12 +17,13 @@ import kernelnb.language as tl
 from kernelnb.base.memory import region_of
 from kernelnb.base.targets import find_target
 from kernelnb.interpreter.run import interpret
+from kernelnb.ir.contracts import name_of
 from kernelnb.ir.parser import parse
 from kernelnb.ir.printer import to_text
 from kernelnb.ir.verifier import verify
 from kernelnb.language.frontend.arguments import RunTime
 from kernelnb.passes.pipeline.steps import STEPS, pipeline_loops
-from kernelnb.runtime.compiling import Job, name_of, standard_passes
+from kernelnb.runtime.compiling import Job, standard_passes
 from tests.random_programs import contents
 from tests.support.gpu import run_on_gpu
 

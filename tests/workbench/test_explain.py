@@ -10,12 +10,12 @@ import kernelnb.language as tl
 from kernelnb.base.targets import TARGETS
 from kernelnb.ir import machine_ops, ops
 from kernelnb.ir.builder import Builder
+from kernelnb.ir.contracts import contract_of, name_of
 from kernelnb.kernels.gallery import CASES as GALLERY
 from kernelnb.kernels.streaming import add_problem
 from kernelnb.layout.named import swizzled
 from kernelnb.nvidia import toolchain
-from kernelnb.runtime.compiling import name_of, standard_passes
-from kernelnb.workbench.edits import NEEDED
+from kernelnb.runtime.compiling import standard_passes
 
 F16, F32 = np.float16, np.float32
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
@@ -231,8 +231,8 @@ def test_a_refusal_by_the_assembler_is_a_problem():
     )
 
 
-def test_the_passes_that_cannot_be_dropped_exist():
-    assert set(NEEDED) <= {name_of(step) for chip in TARGETS.values() for step in standard_passes(chip)}
+def test_every_standard_pass_has_a_contract():
+    assert not {name_of(step) for chip in TARGETS.values() for step in standard_passes(chip) if not contract_of(step)}
 
 
 def scale_by(factor):

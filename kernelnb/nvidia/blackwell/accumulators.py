@@ -13,6 +13,7 @@ from ...analysis.effects import effects_of
 from ...base.types import int1
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, constant_of, flows
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, contract
 from ...ir.core import Block, Kernel, Op, Value
 from ...ir.tensor_ops import LOAD_TENSOR, TENSOR_DOT, tensor_buffer
 from ...layout.tensor_memory import COLUMNS, in_registers
@@ -125,6 +126,7 @@ def _sink(op: Op) -> None:
         inner[0].insert(op, inner[0].first)
 
 
+@contract(needs=[COALESCED], spoils=[DOTS_SELECTED, LAID_OUT])
 def place_accumulators(kernel: Kernel) -> None:
     "Turn each claimed dot into a synchronous `tensor_dot`, whose accumulator stays in tensor memory where it can."
     if not (dots := [dot for dot in kernel.find(ops.DOT, ops.SCALED_DOT) if "kind" in dot.attrs]):

@@ -11,6 +11,7 @@ from dataclasses import replace
 from ...base.types import uint8
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder
+from ...ir.contracts import DOTS_UNPACKED, contract
 from ...ir.core import Kernel, Op, Value
 from ...ir.tensor_ops import RELABEL_BUFFER
 from ...layout.linear import inverse_order, permutation
@@ -38,6 +39,7 @@ def scaled_kind(dot: Op) -> tuple[str, int] | None:
     return "mxf4" if formats == {"e2m1"} else "mxf8f6f4", 32
 
 
+@contract(spoils=[DOTS_UNPACKED])
 def claim_scaled_dots(kernel: Kernel) -> None:
     "Give an `instruction`, a `kind` and a `group` to each `scaled_dot` that the tensor cores can do."
     for dot in kernel.find(ops.SCALED_DOT):

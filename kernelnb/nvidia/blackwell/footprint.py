@@ -10,6 +10,7 @@ from ...analysis.effects import is_immutable
 from ...ir import machine_ops as machine
 from ...ir import ops
 from ...ir.builder import Builder, is_inside
+from ...ir.contracts import DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op
 from ...passes.pipeline.dependences import Dependences, holds_dot
 from ...passes.pipeline.latencies import requested_stages
@@ -32,6 +33,7 @@ def other_stages(kernel: Kernel, loop: Op) -> list[str]:
     return ["an index"] * indirect + ["the threads"] * any(_through_threads(kernel, load) for load in staged)
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def count_slots(kernel: Kernel) -> None:
     "Limit the `slots` of each loop of dots to those of its stages that it does not spend elsewhere."
     for loop in kernel.find(ops.FOR):
@@ -45,6 +47,7 @@ def count_slots(kernel: Kernel) -> None:
 COPIED_REGISTERS = 16  # the most that a thread keeps of a tile that other warps hold too
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[LAID_OUT])
 def reread_operands(kernel: Kernel) -> None:
     "Read in each iteration a large, invariant operand of which several warps would hold copies."
     for dot in kernel.find(ops.DOT):

@@ -14,6 +14,7 @@ from ...analysis.effects import is_pure, reads_of, root_of
 from ...ir import machine_ops as machine
 from ...ir import ops
 from ...ir.builder import Builder, attach, carry, constant_of, is_inside, set_next
+from ...ir.contracts import DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Block, Kernel, Op, Trait, Value
 from ...ir.tensor_ops import LOAD_TENSOR, TENSOR_DOT
 from ...ir.types import BufferType
@@ -27,6 +28,7 @@ from ...passes.pipeline.tensor_dots import columns_of
 from ...passes.scalar.dead_code import remove_dead_code
 
 # %% ../../../nbs/nvidia/blackwell/03_issuer.ipynb #6dec6661
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def release_by_dots(kernel: Kernel) -> None:
     "Mark as `by_dots` the arrivals that give up buffers which only the tensor cores read."
     for init in [op for op in kernel.find(machine.INIT_BARRIERS) if op.attrs.get("per_warp")]:
@@ -172,6 +174,7 @@ def _drain(roles: Op, fed: list[Value]) -> None:
     Builder.after(roles).create(machine.FREE, ring)
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def split_issuer(kernel: Kernel) -> None:
     "Give the dots of a specialised kernel to a second helper warp, where that is legal."
     if not (dots := kernel.find(TENSOR_DOT)) or not kernel.find(machine.ROLES):

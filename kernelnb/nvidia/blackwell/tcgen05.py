@@ -9,6 +9,7 @@ __all__ = ['kind_of', 'fits_tensor_memory', 'select_tcgen05', 'load_tensor', 'st
 from ...base.types import ScalarType, float32, float64
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ...ir.tensor_ops import LOAD_TENSOR, STORE_TENSOR, tensor_buffer
 from ...layout.tensor_memory import in_registers
@@ -30,6 +31,7 @@ def fits_tensor_memory(kernel: Kernel, dot: Op, least_rows: int = 64) -> bool:
     return False
 
 
+@contract(needs=[COALESCED], spoils=[DOTS_SELECTED, LAID_OUT])
 def select_tcgen05(kernel: Kernel) -> None:
     "Give the attribute `kind` to each dot that is to use tensor memory."
     for dot in kernel.find(ops.DOT):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ...analysis.effects import is_buffer, is_pure
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, constant_of, is_inside, replace_op
+from ...ir.contracts import ALLOCATED, DOTS_SELECTED, LAID_OUT, PIPELINED, SYNCHRONISED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...lower.lowering import Lowering, Rules
 from ..instructions import ptx_if
@@ -147,6 +148,7 @@ def _overlap(kernel: Kernel, loop: Op) -> None:
         )
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def overlap_dots(kernel: Kernel) -> None:
     "In each consumer loop of two chained dots, run the second under the next iteration's arithmetic."
     for roles in kernel.find(machine_ops.ROLES) if kernel.attrs.get("stages", 1) > 1 else ():
@@ -160,6 +162,7 @@ def _meet_between(first: Op, last: Op) -> bool:
     return any(op.has(Trait.SYNCHRONISES) or "scratch" in op.attrs for op in work[work.index(first) : work.index(last)])
 
 
+@contract(needs=[ALLOCATED, SYNCHRONISED])
 def alternate_warpgroups(kernel: Kernel) -> None:
     "Make two warpgroups take turns to issue each pair of overlapped dots."
     for wait in kernel.find(machine_ops.WAIT_DOTS) if kernel.num_warps == 8 and kernel.find(machine_ops.ROLES) else ():

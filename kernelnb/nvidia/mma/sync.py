@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from ...base.targets import Target
 from ...base.types import ScalarType, bfloat16, float16, float32, float64, int8, int32, uint8
 from ...ir import ops
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op
 from ...layout.bits import log2
 from ...layout.matrix import MatrixInstruction
@@ -70,6 +71,7 @@ def fit_types(dot: Op, target: Target) -> str | None:
     return None if dot["a"].type.element in TYPE_NAMES else f"they do not take {a}"
 
 
+@contract(needs=[COALESCED], provides=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def select_mma(kernel: Kernel) -> None:
     "Give `mma.sync` to every dot that has no instruction yet."
     chained = chained_dots(kernel)

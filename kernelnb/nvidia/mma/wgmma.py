@@ -14,6 +14,7 @@ from dataclasses import replace
 from ...base.types import ScalarType, float64, int1
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, constant_of, is_inside, replace_op
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...ir.types import BufferType
 from ...layout.bits import log2
@@ -136,6 +137,7 @@ def _use_wgmma(kernel: Kernel, dot: Op) -> None:
     replace_op(dot, [build(machine_ops.WAIT_DOTS, [started], buffers, pending=0)])
 
 # %% ../../../nbs/nvidia/mma/01_wgmma.ipynb #0527b32b
+@contract(needs=[COALESCED], spoils=[DOTS_SELECTED, LAID_OUT])
 def swap_operands(kernel: Kernel) -> None:
     "Transpose each dot that has too few rows for `wgmma` but enough columns."
     chained = chained_dots(kernel)
@@ -149,6 +151,7 @@ def swap_operands(kernel: Kernel) -> None:
             replace_op(dot, [build(ops.PERMUTE, build(ops.DOT, *turned, **dot.attrs), order=(1, 0))])
 
 
+@contract(needs=[COALESCED], spoils=[DOTS_SELECTED, LAID_OUT])
 def select_wgmma(kernel: Kernel) -> None:
     "Turn each dot that is large enough into an `async_dot`, and a wait for it."
     for dot in kernel.find(ops.DOT):

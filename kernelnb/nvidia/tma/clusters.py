@@ -11,6 +11,7 @@ from ...analysis.effects import is_pure
 from ...base.types import int1, int32
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, is_inside
+from ...ir.contracts import DOTS_SELECTED, PIPELINED, contract
 from ...ir.core import Kernel, Op, Value
 from ..warp_specialization.partition import backward_slice, steering
 
@@ -71,6 +72,7 @@ def _straddles_sectors(kernel: Kernel, loads: list[Op]) -> bool:
     )
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def pair_blocks(kernel: Kernel) -> None:
     "Run a persistent kernel's blocks in pairs, which share the loads that they have in common."
     if not (

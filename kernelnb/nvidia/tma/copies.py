@@ -16,6 +16,7 @@ from ...analysis.dominance import ancestor_in, ancestors
 from ...base.types import pointee_of
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, replace_op
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...layout.linear import SharedLayout, coordinate, flat_index
 from ...layout.named import swizzled
@@ -128,6 +129,7 @@ def _from_large_dots(kernel: Kernel) -> set[Value]:
     return reached
 
 
+@contract(needs=[COALESCED, DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def choose_bulk_copies(kernel: Kernel) -> None:
     "Hand to the copy engine each load and store that it can make, and that gains from it."
     accesses = [op for op in kernel.walk() if ops.is_access(op)]

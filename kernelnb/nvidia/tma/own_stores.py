@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ...analysis.effects import is_buffer, writes_of
 from ...ir import machine_ops, ops
+from ...ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ...ir.core import Kernel, Op, Trait
 from ...layout.linear import axis_bases, coordinate
 
@@ -26,6 +27,7 @@ def _lone_store(consumers: list[Op]) -> tuple[Op, Op] | None:
     return (fill, store) if unordered and is_buffer(fill["buffer"]) and fill["buffer"] is store["buffer"] else None
 
 
+@contract(needs=[ALLOCATED, SYNCHRONISED])
 def store_by_warpgroups(kernel: Kernel) -> None:
     "Let each warpgroup of a persistent kernel make the bulk store of the rows that it holds."
     for roles in kernel.find(machine_ops.ROLES) if kernel.attrs.get("persistent") else ():

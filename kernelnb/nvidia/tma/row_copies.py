@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from ...base.types import int32, pointee_of
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder
+from ...ir.contracts import LAID_OUT, ROWS_SPELT_OUT, contract
 from ...ir.core import Kernel, Op
 from ...layout.bits import log2, table
 from ...layout.linear import Layout, flat_index
@@ -44,6 +45,7 @@ def _check(window: Op, maps: TensorMaps) -> None:
     need(aligned, "its first column is not known to be at a multiple of 16 bytes")
 
 
+@contract(spoils=[ROWS_SPELT_OUT, LAID_OUT])
 def claim_row_copies(kernel: Kernel) -> None:
     "Mark as `claimed` each window by rows that the copy engine can take, and fix the layout of its indices."
     windows = [window for window in kernel.find(ops.WINDOW) if window.get("rows")]

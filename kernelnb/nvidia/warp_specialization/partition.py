@@ -12,6 +12,7 @@ from ...analysis.dominance import ancestors
 from ...analysis.effects import incoming, is_buffer, is_removable_alone, writes_of
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, clone_block
+from ...ir.contracts import DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Block, Kernel, Op, Trait, Value
 from ...ir.tensor_ops import TENSOR_DOT
 from ...ir.types import TileType
@@ -109,6 +110,7 @@ def one_side(work: Block, producer: bool) -> Block:
     return copy
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def specialise_warps(kernel: Kernel) -> None:
     "Give the kernel's bulk loads to a warp of their own, where that is legal."
     if not wants_producer(kernel):

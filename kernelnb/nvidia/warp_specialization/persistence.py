@@ -9,6 +9,7 @@ __all__ = ['make_persistent', 'reverse_axis', 'schedule_programs']
 from ...base.types import int32, uint32
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, replace_op
+from ...ir.contracts import DOTS_SELECTED, PIPELINED, contract
 from ...ir.core import Block, Kernel, Trait, Value
 from .partition import backward_slice, steering, wants_producer
 
@@ -52,6 +53,7 @@ def reverse_axis(kernel: Kernel, axis: int) -> None:
         replace_op(op, [build(ops.SUB, last, build(ops.PROGRAM_ID, axis=axis))])
 
 
+@contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def schedule_programs(kernel: Kernel) -> None:
     "Make a kernel with a producer persistent if its programs are equally long; otherwise start the longest first."
     if kernel.find(ops.WHILE) or not wants_producer(kernel):  # a `while` may be waiting for another program

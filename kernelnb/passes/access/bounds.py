@@ -16,6 +16,7 @@ from ...analysis.ranges import is_index_type
 from ...base.types import int1, int64
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, is_inside, set_next
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from .coalesce import is_tile_access, widest_access
 from ..scalar.simplify import simplify
@@ -59,6 +60,7 @@ def _bounded_windows(kernel: Kernel) -> list[Op]:
     return [window for window in plain if window.attrs.get("upper") or window.attrs.get("lower")]
 
 
+@contract(spoils=[LAID_OUT])
 def drop_bounds(kernel: Kernel) -> None:
     "Remove the bounds of windows that provably hold for every element."
     if not (windows := _bounded_windows(kernel)):
@@ -144,6 +146,7 @@ def _split_block(affine: Affine, edges: list[Edge]) -> list[Edge]:
     return list(rooms)
 
 
+@contract(spoils=[COALESCED, LAID_OUT])
 def split_full_tiles(kernel: Kernel) -> None:
     "Give the tiles that lie wholly inside their bounds code of their own, where that makes narrow accesses cheaper."
     if not _bounded_windows(kernel) or kernel.find(ops.DOT):

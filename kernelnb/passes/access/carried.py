@@ -13,6 +13,7 @@ from ...analysis.dataflow import is_tracked
 from ...base.types import ScalarType, int32, int64
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, flows, is_inside, set_next
+from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ..scalar.invariants import hoist_invariants
 from ..scalar.simplify import simplify
@@ -144,6 +145,7 @@ def _through_loop(loop: Op, initial: Value, following: Value, targets: list[Valu
     return True
 
 
+@contract(spoils=[LAID_OUT])
 def carry_scalars(kernel: Kernel) -> None:
     "Rewrite each value that control flow only moves by scalars as its origin plus one scalar."
     changed, candidates = False, [op for op in kernel.walk() if any(map(is_tracked, op.results)) and flows(op)]

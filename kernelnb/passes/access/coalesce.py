@@ -13,6 +13,7 @@ from ...analysis.aliasing import Aliases
 from ...analysis.alignment import Alignment, unit_of
 from ...ir import ops
 from ...ir.builder import constant_of
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 
 # %% ../../../nbs/passes/access/06_coalesce.ipynb #1f32e1c6
@@ -113,6 +114,7 @@ def _remark_on_widths(kernel: Kernel, reasons: dict[Op, str], alignment: Alignme
             kernel.remark(op, "coalesce", message, math.prod(op["pointer"].type.shape) > threads * op.attrs["width"])
 
 
+@contract(provides=[COALESCED], spoils=[LAID_OUT])
 def coalesce(kernel: Kernel) -> None:
     "Give every access of a tile the attributes `order` and `width`."
     alignment = Alignment(kernel)

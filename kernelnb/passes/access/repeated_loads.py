@@ -13,6 +13,7 @@ from ...analysis.polynomials import Polynomial, index_along
 from ...base.types import ScalarType
 from ...ir import ops
 from ...ir.builder import Builder, constant_of, replace_op
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ...ir.types import TileType
 from ...layout.linear import Shape
@@ -113,6 +114,7 @@ def _runs(load: Op, alignment: Alignment) -> list[int]:
     return [min(axis.constancy for axis in alike) for alike in axes]
 
 
+@contract(spoils=[COALESCED, LAID_OUT])
 def shrink_repeated_loads(kernel: Kernel) -> None:
     "Load only one element of each run of equal pointers."
     loads = [op for op in kernel.find(ops.LOAD) if isinstance(op["pointer"].type, TileType)]

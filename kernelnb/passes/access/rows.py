@@ -9,6 +9,7 @@ __all__ = ['row_window', 'within', 'spell_out', 'spell_out_rows']
 from ...base.types import int64
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.contracts import COALESCED, LAID_OUT, ROWS_SPELT_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ..scalar.dead_code import remove_dead_code
 
@@ -44,6 +45,7 @@ def spell_out(access: Op) -> None:
     access["mask"] = build(ops.AND, mask, build.spread(own, shape)) if (own := access.get("mask")) else mask
 
 
+@contract(provides=[ROWS_SPELT_OUT], spoils=[COALESCED, LAID_OUT])
 def spell_out_rows(kernel: Kernel) -> None:
     "Turn each gather and scatter that no vendor's pass has `claimed` into an access through pointers."
     windows = [window for window in kernel.find(ops.WINDOW) if window.get("rows") and not window.attrs.get("claimed")]

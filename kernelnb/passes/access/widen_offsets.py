@@ -12,6 +12,7 @@ from ...analysis.dataflow import is_tracked
 from ...base.types import int1, int32, int64
 from ...ir import ops
 from ...ir.builder import Builder, flows
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...ir.types import with_element
 from ..scalar.common_subexpressions import merge_duplicates
@@ -120,6 +121,7 @@ def _retype(kernel: Kernel, found: _Slice) -> None:
     remove_dead_code(kernel)
 
 
+@contract(spoils=[COALESCED, LAID_OUT])
 def widen_offsets(kernel: Kernel) -> None:
     "Compute the offsets into `Parameter.large` arrays in 64 bits."
     if not any(parameter.large for parameter in kernel.parameters):

@@ -14,6 +14,7 @@ from ...analysis.polynomials import ONE, Polynomial, Term, index_along
 from ...base.types import ScalarType, int32, int64
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ...ir.types import TileType
 from .carried import carry_scalars
@@ -130,6 +131,7 @@ def build_window(kernel: Kernel, affine: Affine, access: Op, form: Form, conditi
     )
 
 # %% ../../../nbs/passes/access/03_windows.ipynb #c153dac2
+@contract(spoils=[COALESCED, LAID_OUT])
 def recover_windows(kernel: Kernel) -> None:
     "Turn every affine access through a tile of pointers into one through a window."
     carry_scalars(kernel)

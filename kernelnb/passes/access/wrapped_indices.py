@@ -18,6 +18,7 @@ from ...analysis.signs import Signs
 from ...base.types import int1, int64
 from ...ir import ops
 from ...ir.builder import Builder, flows, is_inside
+from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...layout.linear import Shape
 from ..scalar.invariants import hoist_invariants
@@ -197,6 +198,7 @@ def _test(builder: Builder, plans: list[Plan], affine: Affine) -> Value:
     return condition
 
 
+@contract(spoils=[COALESCED, LAID_OUT])
 def unwrap_indices(kernel: Kernel) -> None:
     "Make loads affine by replacing wrapped or clamped indices with plain ones."
     candidates = [op for op in kernel.find(ops.REM, ops.SELECT, ops.MINIMUM) if op.result.type.shape]

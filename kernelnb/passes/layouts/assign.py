@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, flows, is_inside
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, SCRATCH_PLANNED, contract
 from ...ir.core import Block, Kernel, Op, Trait, Value
 from ...ir.types import TileType
 from ...layout.linear import Layout, copy_bits
@@ -234,6 +235,7 @@ class Assignment:
             self.settle(argument, self.claims[argument].layout, self.demands.pop(argument, []))
 
 
+@contract(needs=[COALESCED, DOTS_SELECTED], provides=[LAID_OUT], spoils=[SCRATCH_PLANNED])
 def assign_layouts(kernel: Kernel) -> None:
     "Give every tile a layout."
     preferences = Preferences(kernel)

@@ -7,6 +7,7 @@ __all__ = ['sink_expansions']
 
 # %% ../../../nbs/passes/layouts/04_sinking.ipynb #70098ef9
 from ...analysis.dominance import ancestor_in
+from ...ir.contracts import ALLOCATED, LAID_OUT, contract
 from ...ir.core import Block, Kernel, Op, Trait
 from ...ir.types import TileType
 
@@ -33,6 +34,7 @@ def _sink(block: Block) -> None:
             places[op] = places[first][0], places[first][1] - 1
 
 
+@contract(needs=[LAID_OUT], spoils=[ALLOCATED])
 def sink_expansions(kernel: Kernel) -> None:
     "Move each op that makes a tile larger down to its first user."
     _sink(kernel.body)

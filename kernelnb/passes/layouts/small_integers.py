@@ -13,6 +13,7 @@ from ...analysis.ranges import Ranges
 from ...base.types import ScalarType, float32, int32, integer_type
 from ...ir import ops
 from ...ir.builder import Builder, replace_op
+from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Value
 
 # %% ../../../nbs/passes/layouts/03_small_integers.ipynb #d53a0147
@@ -30,6 +31,7 @@ def _by_bits(build: Builder, value: Value, low: int, type: ScalarType) -> Value:
     return build(ops.SUB, shifted, build.constant(start - low, shifted.type))
 
 
+@contract(spoils=[LAID_OUT])
 def cast_small_integers(kernel: Kernel) -> None:
     "Convert tiles of small integers to 16-bit floats without the conversion unit."
     casts = [op for op in kernel.find(ops.CAST) if op["value"].type.element.is_int() and op["value"].type.shape]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ...analysis.liveness import Interval, buffer_roots, live_intervals, positions
 from ...base.errors import OutOfResources
+from ...ir.contracts import ALLOCATED, SCRATCH_PLANNED, SYNCHRONISED, contract
 from ...ir.core import Kernel, Op
 from ...ir.types import BufferType, WindowType
 
@@ -104,6 +105,7 @@ def pack(claims: list[Claim]) -> int:
     return _first_fit(by_life if _first_fit(by_life, neighbours) < height else by_size, neighbours)
 
 # %% ../../../nbs/passes/memory/01_allocate.ipynb #ca6cbffd
+@contract(needs=[SCRATCH_PLANNED], provides=[ALLOCATED], spoils=[SYNCHRONISED])
 def allocate_shared(kernel: Kernel) -> None:
     "Give an `offset` to each op that needs shared memory, and record the total in `kernel.attrs['shared']`."
     claims = claims_of(kernel)

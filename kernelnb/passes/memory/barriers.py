@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from ...ir import machine_ops as machine
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ...ir.core import Block, Kernel, Op, Trait
 from .accesses import Access, Accesses, Effects, Memory, Place, conflict, merge, seen_later
 
@@ -150,6 +151,7 @@ def _whole(place: Place) -> Place:
     return replace(place, ring=None, ahead=0)
 
 
+@contract(needs=[ALLOCATED], provides=[SYNCHRONISED])
 def insert_barriers(kernel: Kernel) -> None:
     "Put a barrier between any two accesses that different threads may make to one byte, unless both are reads."
     Synchroniser(kernel).walk(kernel.body, State(), [])

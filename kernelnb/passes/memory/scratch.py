@@ -11,6 +11,7 @@ import math
 from ...analysis.dominance import ancestors
 from ...base.targets import Target
 from ...ir import machine_ops, ops
+from ...ir.contracts import ALLOCATED, LAID_OUT, SCRATCH_PLANNED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...layout.bits import log2
 from ...layout.conversion import SCRATCH_LIMIT, Exchange, Shuffles, plan_conversion, plan_exchange
@@ -48,6 +49,7 @@ def padded(size: int) -> int:
     return max(size, 16)
 
 # %% ../../../nbs/passes/memory/00_scratch.ipynb #4fdfc7a5
+@contract(needs=[LAID_OUT], provides=[SCRATCH_PLANNED], spoils=[ALLOCATED])
 def plan_scratch(kernel: Kernel) -> None:
     "Record how much shared memory each op needs for itself."
     for op in kernel.walk():

@@ -12,6 +12,7 @@ from ...analysis.effects import constant_trip_count, effects_of, is_pure, is_spe
 from ...base.types import int64
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, is_inside, replace_op, set_next
+from ...ir.contracts import LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from .dependences import is_carried, is_dot, reachable, uses_of
 from kernelnb.passes.pipeline.motion import (
@@ -214,6 +215,7 @@ def flatten_nest(kernel: Kernel, outer: Op) -> str | None:
     return None
 
 
+@contract(spoils=[PIPELINED, LAID_OUT])
 def flatten_loops(kernel: Kernel) -> None:
     "Fuse each loop that asks for it with the loop that it holds."
     asking = [loop for loop in kernel.find(ops.FOR) if loop.attrs.get("flatten")]

@@ -7,6 +7,7 @@ __all__ = ['STEPS', 'record_stages', 'pipeline_loops']
 
 # %% ../../../nbs/passes/pipeline/13_steps.ipynb #b1ecc5c0
 from ...ir import ops
+from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Pass
 from .async_loads import lower_loads
 from .bulk_copies import lower_bulk_loads, overlap_bulk_stores
@@ -44,6 +45,7 @@ STEPS: list[Pass] = [
 ]
 
 
+@contract(needs=[COALESCED, DOTS_SELECTED], provides=[PIPELINED], spoils=[LAID_OUT])
 def pipeline_loops(kernel: Kernel) -> None:
     "Start loads in earlier iterations, leave dots in flight, and lower every `bulk` load."
     for step in STEPS:

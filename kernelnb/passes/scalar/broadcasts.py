@@ -8,6 +8,7 @@ __all__ = ['BROADCASTS', 'broadcast_afterwards', 'reorder_broadcasts']
 # %% ../../../nbs/passes/scalar/09_broadcasts.ipynb #27cac089
 from ...ir import ops
 from ...ir.builder import Builder
+from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...ir.rewriter import Outcome, Rules
 from ...layout.linear import Shape
@@ -41,6 +42,7 @@ def broadcast_afterwards(builder: Builder, op: Op) -> Outcome:
 _RULES = STANDARD + BROADCASTS
 
 
+@contract(spoils=[LAID_OUT])
 def reorder_broadcasts(kernel: Kernel) -> None:
     "Run each pure elementwise op on the smallest shape that its operands allow."
     simplify_with(kernel, _RULES)

@@ -15,6 +15,7 @@ from typing import Any
 from ...analysis.axes import resized
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, flows, set_next
+from ...ir.contracts import LAID_OUT, SCRATCH_PLANNED, contract
 from ...ir.core import Kernel, Op, OpKind, Trait, Value
 from ...ir.types import TileType
 from ...layout.linear import Layout, Shape, axis_bases, reshaped, sliced
@@ -150,6 +151,7 @@ def _defer(loop: Op, initial: Value, result: Value, links: list[Link], reduction
     result.replace_uses(combined, lambda user: user is not combined.op)
 
 
+@contract(needs=[LAID_OUT], spoils=[SCRATCH_PLANNED])
 def defer_reductions(kernel: Kernel) -> None:
     "Move the cross-thread part of running totals out of their loops. Needs layouts."
     changed = False

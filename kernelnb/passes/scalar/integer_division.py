@@ -11,6 +11,7 @@ from ...analysis.dataflow import assumptions
 from ...analysis.ranges import Range, Ranges
 from ...ir import ops
 from ...ir.builder import Builder, constant_of
+from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Op
 from ...ir.rewriter import Outcome, Rules, rewrite
 from .simplify import STANDARD, simplify_with
@@ -58,6 +59,7 @@ def _rules(kernel: Kernel) -> Rules:
     return rules
 
 
+@contract(spoils=[LAID_OUT])
 def simplify_integers(kernel: Kernel) -> None:
     "Use what is known of ranges and alignment to simplify divisions and comparisons."
     if any(op.operands[0].type.element.is_int() for op in kernel.find(ops.DIV, ops.REM, ops.LT, ops.LE)):

@@ -19,6 +19,7 @@ from kernelnb.analysis.effects import (
 )
 from ...ir import machine_ops, ops
 from ...ir.builder import is_inside
+from ...ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 
 # %% ../../../nbs/passes/scalar/05_invariants.ipynb #b0cd36ca
@@ -44,6 +45,7 @@ def _may_move(kernel: Kernel, op: Op, runs: bool, effects: Effects, aliases: Ali
     return is_pure(op) if runs else is_speculable(op)
 
 
+@contract(spoils=[ALLOCATED, SYNCHRONISED])
 def hoist_invariants(kernel: Kernel) -> None:
     "Move each invariant op out of as many loops as it safely can."
     aliases = Aliases(kernel)

@@ -11,6 +11,7 @@ import math
 from ...base.types import float32
 from ...ir import ops
 from ...ir.builder import Builder, constant_of, replace_op
+from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from .invariants import registers_for
 
@@ -60,6 +61,7 @@ def _quotient(kernel: Kernel, op: Op) -> Value | None:
     return (_by_rows if divisor.type.shape else _by_scalar)(builder, op, divisor)
 
 
+@contract(spoils=[LAID_OUT])
 def share_reciprocals(kernel: Kernel) -> None:
     "Turn float32 divisions of a tile by a constant, a scalar or a broadcast into multiplications."
     for op in kernel.find(ops.DIV):

@@ -9,6 +9,7 @@ __all__ = ['SIGNIFICANT_BITS', 'decode_e2m1', 'decode_e8m0', 'dot_type', 'unpack
 from ...base.types import ScalarType, bfloat16, float16, float32, uint16
 from ...ir import ops
 from ...ir.builder import Builder, replace_op
+from ...ir.contracts import DOTS_SELECTED, DOTS_UNPACKED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 
 # %% ../../../nbs/passes/scalar/11_scaled_dots.ipynb #f71aee0e
@@ -79,6 +80,7 @@ def _unpacked(build: Builder, op: Op, name: str, to: ScalarType) -> Value:
     return build(ops.MUL, value, _repeated(build, scale, k_axis, value.type.shape))
 
 
+@contract(provides=[DOTS_UNPACKED], spoils=[DOTS_SELECTED, LAID_OUT])
 def unpack_scaled_dots(kernel: Kernel) -> None:
     "Replace each `scaled_dot` that no instruction has claimed by arithmetic and a `dot`."
     for op in kernel.find(ops.SCALED_DOT):

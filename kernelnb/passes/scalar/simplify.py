@@ -8,6 +8,7 @@ __all__ = ['STANDARD', 'simplify_with', 'simplify']
 # %% ../../../nbs/passes/scalar/04_simplify.ipynb #8d07e5f0
 from collections import Counter
 
+from ...ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ...ir.core import Kernel
 from ...ir.rewriter import Rules, rewrite
 from .canonical import CANONICAL
@@ -30,6 +31,7 @@ def simplify_with(kernel: Kernel, rules: Rules) -> Counter[str]:
     return fired
 
 
+@contract(spoils=[ALLOCATED, SYNCHRONISED])
 def simplify(kernel: Kernel) -> None:
     "Fold constants, bring ops to their canonical forms, merge duplicates and remove dead code."
     simplify_with(kernel, STANDARD)

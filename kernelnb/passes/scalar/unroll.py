@@ -14,6 +14,7 @@ from ...base.errors import CompilationError
 from ...base.types import integer_type
 from ...ir import ops
 from ...ir.builder import Builder, replace_op
+from ...ir.contracts import LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op, Value
 from ..pipeline.predication import trip_count_of
 
@@ -54,6 +55,7 @@ def _unroll(loop: Op, factor: int) -> None:
     replace_op(loop, _repeated(loop, resume, extra, 1, main.results, **{**loop.attrs, "num_stages": 1}).results)
 
 
+@contract(spoils=[PIPELINED, LAID_OUT])
 def unroll_loops(kernel: Kernel) -> None:
     "Unroll each `for` by its attribute `unroll`."
     for loop in reversed(kernel.find(ops.FOR)):
