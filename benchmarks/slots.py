@@ -1,6 +1,6 @@
 """Time paged decoding on a GPU with one, two and three slots of shared memory: `python -m benchmarks.slots [FILE]`.
 
-The same pages are divided among more and more programs. Times are taken as in `time_passes.py`.
+The same pages are divided among more and more programs. Times are taken as in `passes.py`.
 """
 
 import json

@@ -11,14 +11,14 @@ import pytest
 from kernelnb.simulator.amdgcn.matrix import matrix_family
 from kernelnb.simulator.amdgcn.wave import lone_wave, perform
 
-TABLES = Path(__file__).resolve().parents[3] / "shared" / "amd_layouts"
+TABLES = Path(__file__).with_name("matrix_tables")
 CHIPS = {"cdna3": "gfx942", "rdna3": "gfx1100", "rdna4": "gfx1201"}
 TYPES = {"f32": np.float32, "xf32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i8": np.int8}
 TYPES |= {"i32": np.int32, "fp8": ml_dtypes.float8_e4m3fnuz, "bf8": ml_dtypes.float8_e5m2fnuz}
 
 
 def rows(name):
-    return list(csv.DictReader((TABLES / name).read_text().splitlines())) if TABLES.exists() else []
+    return list(csv.DictReader((TABLES / name).read_text().splitlines()))
 
 
 INDEX = {f"{row['arch']}-{row['instruction']}": row for row in rows("index.csv")}
@@ -67,7 +67,6 @@ def test_a_block_of_a_is_broadcast(name):
         np.testing.assert_array_equal(d, a[(blocks >> group << group) + 1] @ b + c)
 
 
-@pytest.mark.skipif(not INDEX, reason="the tables are absent")
 @pytest.mark.parametrize("pattern, blocks", list(enumerate("0123 0101 2323 1230 0000 1111 2222 3333".split())))
 def test_the_lanes_of_b_are_rearranged(pattern, blocks):
     a, b, c, d = multiply(INDEX["cdna3-v_mfma_f32_16x16x4_4b_f16"], f"blgp:{pattern}")

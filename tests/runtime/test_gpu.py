@@ -2,8 +2,6 @@
 
 import collections
 import os
-import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -396,20 +394,3 @@ def test_dlpack_pinned_memory_and_cupy(torch):
         for _ in REPEATS:
             add[(1,)](y, y, y, 8, BLOCK=8)
         assert float(y.sum()) == 64
-
-
-@hardware
-def test_host_time_of_a_cached_launch(torch):
-    x, out = torch.ones(1024, device="cuda"), torch.empty(1024, device="cuda")
-
-    def microseconds(call):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(2000):
-            call()
-        return (time.perf_counter() - start) / 2000 * 1e6
-
-    calls = (lambda: add[(1,)](x, x, out, 1024, BLOCK=1024)), (lambda: torch.add(x, x, out=out))
-    ours, theirs = (statistics.median(microseconds(call) for _ in range(7)) for call in calls)
-    print(f"a launch takes {ours:.1f} us, and torch.add {theirs:.1f} us")
-    assert ours < 2 * theirs

@@ -12,14 +12,12 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e4m3fnuz
 
-YARDSTICK = Path(__file__).resolve().parents[3] / "shared" / "yardstick" / "kernels.py"
+YARDSTICK = Path(__file__).resolve().parents[2] / "benchmarks" / "yardstick" / "kernels.py"
 
 
 @functools.cache
 def load_kernels(compiler, path=YARDSTICK):
     "The kernels in `path`, with `import triton` giving the package named `compiler`."
-    if not path.exists():
-        pytest.skip(f"{path.name} is absent")
     module = types.ModuleType(f"{path.stem}_{compiler}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     names = {

@@ -1,4 +1,4 @@
-"""The simulators' cost. `pytest -m slow -s tests/simulators/test_simulator_speed.py` prints it."""
+"""The simulators' cost. `pytest -s benchmarks/test_simulator_speed.py` prints it."""
 
 import time
 import tracemalloc
@@ -8,8 +8,6 @@ import pytest
 
 from tests.support.triton_harness import launcher, our_assembly
 from tests.support.yardstick_cases import load_kernels, matmul
-
-pytestmark = pytest.mark.slow
 
 
 def seconds(assembly):
