@@ -17,7 +17,7 @@ import numpy as np
 from ..base.errors import LaunchError
 from ..base.types import ScalarType, Type, int1, int32, int64, pointer_to, uint64
 from ..ir.core import Parameter
-from ..language.constants import constexpr, constexpr_function, rebuilt, unwrap
+from ..language.constants import constexpr, constexpr_function, native, rebuilt, unwrap
 from ..language.frontend.arguments import HostDescriptor, One, PythonFloat, RunTime
 from ..language.frontend.source import MISSING, Formal, KernelFunction
 from .arrays import View, element_type, view_of
@@ -116,7 +116,7 @@ def parts(path: str, value: Any) -> list[tuple[str, Any]] | None:
 
 def views_in(path: str, value: Any) -> Iterator[tuple[str, View]]:
     "The arrays in an argument, with their paths."
-    if (inside := parts(path, value)) is not None:
+    if (inside := parts(path, value := native(value))) is not None:
         for part in inside:
             yield from views_in(*part)
     elif not isinstance(value, (int, float)) and not is_constant(value):

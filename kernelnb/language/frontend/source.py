@@ -31,7 +31,7 @@ import numpy as np
 
 from ...base.errors import CompilationError, LaunchError, Location
 from ...base.types import SCALAR_TYPES, ScalarType, Type
-from ..constants import constexpr, constexpr_function
+from ..constants import constexpr, constexpr_function, native
 
 # %% ../../../nbs/language/frontend/00_source.ipynb #4c2add1b
 @dataclass(frozen=True)
@@ -148,9 +148,14 @@ class KernelFunction:
     def src(self) -> str:
         return self.source.text
 
+    def set_source(self, text: str, first_line: int) -> None:
+        "Take this definition in place of the function's own, as libraries that generate kernels ask."
+        name = text.partition("def ")[2].partition("(")[0].strip()
+        self.source = parse_source(name, self.fn.__code__.co_filename, text.splitlines(True), first_line)
+
     def _unsafe_update_src(self, text: str) -> None:
         old = self.source
-        self.source = parse_source(old.tree.name, old.file, text.splitlines(True), old.location(old.tree).line)
+        self.set_source(text, old.location(old.tree).line)
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -206,7 +211,7 @@ def namespace_of(function: KernelFunction, name: str) -> Any:
     "Where `function` finds the outer variable `name`; or None, if it may not look for one."
     free = function.fn.__code__.co_freevars
     space: Any = Cell((function.fn.__closure__ or ())[free.index(name)]) if name in free else function.__globals__
-    if name in function.source.locals and not isinstance(space.get(name, None), (KernelFunction, constexpr)):
+    if name in function.source.locals and not isinstance(native(space.get(name, None)), (KernelFunction, constexpr)):
         return None
     return space
 
@@ -279,7 +284,7 @@ class _Walk:
         return self.describe(value)
 
     def describe(self, value: Any) -> str:
-        if value is MISSING or isinstance(value, _PLAIN):
+        if (value := native(value)) is MISSING or isinstance(value, _PLAIN):
             return "?" if value is MISSING else repr(value)
         if isinstance(value, tuple):
             return f"{getattr(value, '_fields', '')}({','.join(map(self.describe, value))})"
