@@ -69,7 +69,9 @@ class _Sampler:
             constant_of(op["right"]),
             (dividend.type.shape, dividend.type.element),
         )
-        if not (form := self.affine[dividend]) or number not in range(1, 31 if op.kind is ops.SHR else 2**31):
+        if number is None or not 0 < number < (31 if op.kind is ops.SHR else 2**31):
+            return None
+        if not (form := self.affine[dividend]):
             return None
         if op.kind is ops.DIV and not self.alignment.ranges.is_nonnegative(op["left"]):
             return None
