@@ -10,6 +10,7 @@ __all__ = ['REGISTER_FILE', 'PRODUCER_REGISTERS', 'SPECIALISED', 'steering', 'ba
 from ...analysis.aliasing import Aliases
 from ...analysis.dominance import ancestors
 from ...analysis.effects import incoming, is_buffer, is_removable_alone, writes_of
+from ...base.errors import IRError
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, clone_block
 from ...ir.contracts import DOTS_SELECTED, LAID_OUT, PIPELINED, contract
@@ -23,7 +24,7 @@ from ..machine import PtxLowering
 from ..mma.wgmma import registers_for
 from .channels import open_channels, readers, stages_of
 from ...passes.memory.accesses import enclosing_loop
-from ...passes.scalar.dead_code import remove_dead_code
+from ...passes.scalar.dead_code import keep_only, remove_dead_code
 
 # %% ../../../nbs/nvidia/warp_specialization/01_partition.ipynb #6cf07436
 def steering(op: Op) -> list[Value]:
@@ -60,6 +61,8 @@ def obstacle(kernel: Kernel) -> str | None:
         op.attrs.get("volatile") or op.kind in (ops.BARRIER, ops.VOLATILE_ASSEMBLY) or _orders(op) for op in everything
     ):
         return "the kernel synchronises through memory"
+    if any(value.op and _has_effect(value.op) for value in needed):
+        return "an address or a loop's bound comes from an atomic, which must run only once"
     if any(aliases.may_alias(source, target) for source in read for target in written):
         return "the kernel may write to what it loads"
     if any(
@@ -77,6 +80,10 @@ def obstacle(kernel: Kernel) -> str | None:
     ):
         return "another load of its loop cannot use the copy engine"
     return None
+
+
+def _has_effect(op: Op) -> bool:
+    return not op.regions and not is_removable_alone(op)
 
 
 def _orders(op: Op) -> bool:
@@ -97,16 +104,11 @@ def one_side(work: Block, producer: bool) -> Block:
     "A copy of `work` with the effects of one side only."
     copy = clone_block(work, {})
     own = {op for op in copy.walk() if op.attrs.pop("producer", False)}
-    around = {outer for op in own for outer in ancestors(op)}
-    needed = backward_slice([value for op in around for value in steering(op)]) if producer else set()
-    for op in reversed(list(copy.walk())):
-        foreign = (op in own) != producer and not op.regions and op.kind is not ops.YIELD and not is_removable_alone(op)
-        if foreign or (
-            producer and op.kind is ops.WHILE and op not in around and needed.isdisjoint(op.results)
-        ):  # never dead code
-            for result in op.results:  # the producer uses none of these, which dead code removal will find
-                result.replace_uses(Builder.before(op).constant(0, result.type))
-            op.erase()
+    others = {op for op in copy.walk() if op not in own and not is_removable_alone(op)}
+    keep_only(copy, own if producer else others)
+    for op in copy.walk():
+        if _has_effect(op) and (op in own) != producer:
+            raise IRError(f"both roles of a specialised kernel need the result of this `{op.kind}`", op.location)
     return copy
 
 
