@@ -7,6 +7,8 @@ __all__ = ['REGISTER_FILE', 'PRODUCER_REGISTERS', 'SPECIALISED', 'steering', 'ba
            'wants_producer', 'one_side', 'specialise_warps', 'register_budget', 'lower_roles']
 
 # %% ../../../nbs/nvidia/warp_specialization/01_partition.ipynb #8495d799
+from ...analysis.assembly import sees_launch
+
 from ...analysis.aliasing import Aliases
 from ...analysis.dominance import ancestors
 from ...analysis.effects import incoming, is_buffer, is_removable_alone, writes_of
@@ -61,6 +63,8 @@ def obstacle(kernel: Kernel) -> str | None:
         op.attrs.get("volatile") or op.kind in (ops.BARRIER, ops.VOLATILE_ASSEMBLY) or _orders(op) for op in everything
     ):
         return "the kernel synchronises through memory"
+    if sees_launch(kernel):
+        return "inline assembly can see the size of the block, or its place in the grid"
     if any(value.op and _has_effect(value.op) for value in needed):
         return "an address or a loop's bound comes from an atomic, which must run only once"
     if any(aliases.may_alias(source, target) for source in read for target in written):

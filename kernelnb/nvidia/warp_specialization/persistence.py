@@ -56,12 +56,13 @@ def reverse_axis(kernel: Kernel, axis: int) -> None:
 @contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def schedule_programs(kernel: Kernel) -> None:
     "Make a kernel with a producer persistent if its programs are equally long; otherwise start the longest first."
-    if kernel.find(ops.WHILE) or not wants_producer(kernel):  # a `while` may be waiting for another program
+    # A `while` may be waiting for another program, and a print or an assertion names its block.
+    if kernel.find(ops.WHILE, ops.PRINT, ops.ASSERT) or not wants_producer(kernel):
         return
     control = [op for op in kernel.walk() if op.has(Trait.LOOP)]
     sources = [value.op for value in backward_slice([value for op in control for value in steering(op)]) if value.op]
     if not any(op.kind is ops.PROGRAM_ID for op in sources):
-        if kernel.num_warps >= 8 and not kernel.find(ops.PRINT):
+        if kernel.num_warps >= 8:
             kernel.remark(
                 control[0], "schedule", "each block runs many programs, and loads for the next while it finishes one"
             )
