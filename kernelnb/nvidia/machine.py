@@ -9,6 +9,7 @@ __all__ = ['BASICS', 'PtxLowering', 'cluster_rank', 'is_first_warp', 'leader', '
 # %% ../../nbs/nvidia/01_machine.ipynb #7aacc65b
 from collections.abc import Sequence
 
+from ..analysis.assembly import runs_once
 from ..base.errors import CompilationError
 from ..base.types import ScalarType, float8e4nv, float16, float64, int32, int64, uint32
 from ..ir import machine_ops, ops
@@ -18,12 +19,13 @@ from ..layout.linear import coordinate
 from ..lower.atomics import portable_atomic
 from ..lower.casts import cast
 from ..lower.control import quoted
+from ..lower.conversions import exchange, in_order
 from ..lower.emitter import Register, guarded, pack, unpack
-from ..lower.lowering import Lowering, Rules, Tile, linear, llvm_type
+from ..lower.lowering import Lowering, Rules, Tile, by_element, linear, llvm_type
 from ..lower.shared_memory import is_owner
 from . import instructions
 from .instructions import assembly, operands, ptx
-from ..passes.memory.scratch import layout_of
+from ..passes.memory.scratch import exchanges, layout_of
 
 # %% ../../nbs/nvidia/01_machine.ipynb #dc72748b
 _APPROXIMATIONS = dict(
@@ -153,8 +155,7 @@ def _as_operands(items: Tile) -> Tile:
     return items if len(items) == 1 or items[0].type in ("float", "double", "i1") else pack(items)
 
 
-@BASICS.of(ops.INLINE_ASSEMBLY, ops.VOLATILE_ASSEMBLY)
-def lower_assembly(low: Lowering, op: Op) -> Sequence[Tile]:
+def _apply_assembly(low: Lowering, op: Op) -> list[Tile]:
     count, tiles = op.attrs["pack"], [low[value] for value in op.operands]
     size, types = len(tiles[0]) if tiles else 1, [llvm_type(result.type) for result in op.results]
     made = [[word.type for word in _as_operands([Register(low.code, type, "poison")] * count)] for type in types]
@@ -172,6 +173,20 @@ def lower_assembly(low: Lowering, op: Op) -> Sequence[Tile]:
             taken, words = words[: len(own)], words[len(own) :]
             result += taken if own[0] == type else unpack(taken, type)
     return [result[:size] for result in results]
+
+
+@BASICS.of(ops.INLINE_ASSEMBLY, ops.VOLATILE_ASSEMBLY)
+def lower_assembly(low: Lowering, op: Op) -> Sequence[Tile]:
+    if not runs_once(op, low.kernel):
+        return _apply_assembly(low, op)
+    layout = layout_of(op.results[0], low.kernel)
+    size = layout.register_count
+    unset = [Register(low.code, llvm_type(result.type), "undef") for result in op.results for _ in range(size)]
+    made = guarded(is_owner(low, layout), lambda: sum(_apply_assembly(low, op), []), unset)
+    tiles = [by_element(layout, made[start : start + size]) for start in range(0, len(made), size)]
+    if "scratch" in op.attrs:
+        tiles = exchange(low, op, exchanges(op, low.kernel), tiles)
+    return [in_order(layout, held) for held in tiles]
 
 # %% ../../nbs/nvidia/01_machine.ipynb #5a57818e
 def _string(low: Lowering, text: str) -> Register:

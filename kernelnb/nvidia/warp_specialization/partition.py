@@ -7,9 +7,8 @@ __all__ = ['REGISTER_FILE', 'PRODUCER_REGISTERS', 'SPECIALISED', 'steering', 'ba
            'wants_producer', 'one_side', 'specialise_warps', 'register_budget', 'lower_roles']
 
 # %% ../../../nbs/nvidia/warp_specialization/01_partition.ipynb #8495d799
-from ...analysis.assembly import sees_launch
-
 from ...analysis.aliasing import Aliases
+from ...analysis.assembly import sees_launch
 from ...analysis.dominance import ancestors
 from ...analysis.effects import incoming, is_buffer, is_removable_alone, writes_of
 from ...base.errors import IRError

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Map', 'RELATIONS', 'Preferences', 'contiguous_elements', 'good_enough', 'same', 'Relation', 'joined', 'unjoined',
-           'with_pairs_in_registers', 'relation_of']
+           'with_pairs_in_registers', 'with_packs_in_registers', 'relation_of']
 
 # %% ../../../nbs/passes/layouts/01_rules.ipynb #a09b9ebe
 import math
@@ -120,6 +120,13 @@ def with_pairs_in_registers(op: Op, layout: Layout) -> Layout:
     return layout if 1 in layout.registers else joined(unjoined(layout))
 
 
+def with_packs_in_registers(op: Op, layout: Layout) -> Layout:
+    "`layout` with enough elements in each thread for a whole `pack`, so that no element is repeated to fill one."
+    moved = [basis for basis in layout.threads if basis][: max(log2(op.attrs["pack"]) - len(layout.registers), 0)]
+    lanes, warps = (tuple(0 if basis in moved else basis for basis in part) for part in (layout.lanes, layout.warps))
+    return replace(layout, registers=(*layout.registers, *moved), lanes=lanes, warps=warps)
+
+
 RELATIONS: dict[OpKind, Relation] = {
     ops.RESHAPE: Relation(
         lambda op, layout: reshaped(layout, op.attrs["shape"]),
@@ -137,6 +144,7 @@ RELATIONS: dict[OpKind, Relation] = {
     ops.SPLIT: Relation(
         lambda op, layout: unjoined(layout), lambda op, layout: joined(layout), takes=with_pairs_in_registers
     ),
+    ops.VOLATILE_ASSEMBLY: Relation(takes=with_packs_in_registers, gives=with_packs_in_registers),
     ops.GATHER: Relation(apart=("value",)),
     ops.HISTOGRAM: Relation(apart=("value", "mask")),
     machine_ops.WAIT_DOTS: Relation(one_for_one=True),

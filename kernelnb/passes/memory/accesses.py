@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from ...analysis.aliasing import Aliases
 from ...analysis.alignment import Alignment
+from ...analysis.assembly import runs_once, writes_memory
 from ...analysis.effects import root_of
 from ...analysis.liveness import buffer_roots
 from ...ir import machine_ops as machine
@@ -145,7 +146,7 @@ class Memory:
     "The effects of a kernel's ops, once its shared memory is allocated."
 
     def __init__(self, kernel: Kernel):
-        self.roots, self.aliases = buffer_roots(kernel), Aliases(kernel)
+        self.kernel, self.roots, self.aliases = kernel, buffer_roots(kernel), Aliases(kernel)
         self.alignment = functools.cache(lambda: Alignment(kernel))  # most kernels never ask
 
     def places(self, operand: Value) -> Iterator[Place]:
@@ -162,6 +163,9 @@ class Memory:
                 if name in op.kind.reads or name in op.kind.writes or name in ("buffers", "barrier"):
                     maker, writes = maker_of(op, operand, self.alignment), name in op.kind.writes
                     merge(accesses, {Access(place, writes): maker for place in self.places(operand)})
+        if runs_once(op, self.kernel) and writes_memory(op):
+            places = [place for operand in op.operands for place in self.places(operand)]
+            accesses.update({Access(place, True): None for place in places or [EVERY_ARRAY]})
         if op.has(Trait.ALLOCATES) and op.operands:  # it is born full
             accesses[Access(buffer_place(op.result, op), True)] = None
         return accesses

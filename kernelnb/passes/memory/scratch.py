@@ -8,6 +8,7 @@ __all__ = ['layout_of', 'conversion_plan', 'exchanges', 'padded', 'plan_scratch'
 # %% ../../../nbs/passes/memory/00_scratch.ipynb #b7c4d892
 import math
 
+from ...analysis.assembly import runs_once
 from ...analysis.dominance import ancestors
 from ...base.targets import Target
 from ...ir import machine_ops, ops
@@ -39,8 +40,14 @@ def exchanges(op: Op, kernel: Kernel) -> list[Exchange]:
         return (
             [plan_exchange(*pair, value.type.element.bytes, target, 1 << 30) for value in op.operands] if pair else []
         )
-    if op.kind.writes and op.results and op.result.users and copy_bits(layout := layout_of(op.result, kernel)):
-        return [plan_exchange(layout, layout, op.result.type.element.bytes, target)]  # one thread made the update
+    by_owner = op.kind.writes or runs_once(op, kernel)  # then the other holders of an element must be told the result
+    if (
+        by_owner
+        and any(result.users for result in op.results)
+        and copy_bits(layout := layout_of(op.results[0], kernel))
+    ):
+        limit = SCRATCH_LIMIT if len(op.results) == 1 else 1 << 30  # several go side by side, in one round
+        return [plan_exchange(layout, layout, result.type.element.bytes, target, limit) for result in op.results]
     return []
 
 
