@@ -115,11 +115,21 @@ def _offset(value: Any) -> tensor:
 
 
 def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    """`x + y`, as a function. `sanitize_overflow` is ignored: unlike in Triton, integers wrap when debugging too.
+
+    >>> tl.add(tl.arange(0, 4), 10)
+    [10, 11, 12, 13]
+    """
     x, y = (y, x) if type_of(y).is_ptr() else (x, y)
     return emit(ops.ADD_POINTER, *stretch_all(x, _offset(y))) if type_of(x).is_ptr() else _ring(ops.ADD, x, y)
 
 
 def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    """`x - y`, as a function. `sanitize_overflow` is ignored: unlike in Triton, integers wrap when debugging too.
+
+    >>> tl.sub(tl.arange(0, 4), 1)
+    [-1, 0, 1, 2]
+    """
     if not type_of(x).is_ptr():
         return _ring(ops.SUB, x, y)
     if not isinstance(y, tensor):
@@ -129,9 +139,14 @@ def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
 
 
 def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
+    """`x * y`, as a function. `sanitize_overflow` is ignored: unlike in Triton, integers wrap when debugging too.
+
+    >>> tl.mul(tl.arange(0, 4), 3)
+    [0, 3, 6, 9]
+    """
     return _ring(ops.MUL, x, y)
 
-
+# %% ../../nbs/language/04_arithmetic.ipynb #1617f4fc
 def _division_type(x: Any, y: Any) -> ScalarType:
     dtype = common_type(x, y)
     if dtype.is_int() and isinstance(x, tensor) and isinstance(y, tensor) and x.dtype.kind != y.dtype.kind:
@@ -212,7 +227,14 @@ for _name, _unary in dict(neg=_negative, invert=_invert, pos=to_tensor).items():
 # %% ../../nbs/language/04_arithmetic.ipynb #97e1d926
 @member
 def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
-    "Convert to `dtype`; or, with `bitcast`, read the same bits as that type."
+    """`input` converted to `dtype`; also written `input.to(dtype)`. A float becomes an integer by truncation.
+
+    - `fp_downcast_rounding`: how a float is narrowed: "rtne" (to nearest, the default) or "rtz" (toward zero).
+    - `bitcast`: read the same bits as `dtype`, which must be as wide.
+
+    >>> tl.cast(tl.arange(0, 4) * -0.75, tl.int32)
+    [0, 0, -1, -2]
+    """
     source, dtype = type_of(input), checked_type(dtype)
     rounding = choice(fp_downcast_rounding, "`fp_downcast_rounding`", (None, "rtne", "rtz"))
     if source is not dtype and static(bitcast, "`bitcast`"):
@@ -240,14 +262,24 @@ def logical_and(x: Any, y: Any) -> tensor:
 def logical_or(x: Any, y: Any) -> tensor:
     return apply(ops.OR, int1, x, y)
 
-
+# %% ../../nbs/language/04_arithmetic.ipynb #831ffd81
 def where(condition: Any, x: Any, y: Any) -> tensor:
-    "`x` where `condition` holds, and `y` elsewhere. Both are always computed."
+    """`x` where `condition` holds, and `y` elsewhere. Both are always computed, so it cannot guard a load.
+
+    >>> tl.where(tl.arange(0, 4) < 2, 1.0, -1.0)
+    [1.0, 1.0, -1.0, -1.0]
+    """
     dtype = common_type(x, y)
     return emit(ops.SELECT, *stretch_all(convert(condition, int1), convert(x, dtype), convert(y, dtype)))
 
 
 class PropagateNan(enum.Enum):
+    """What `minimum`, `maximum` and `clamp` make of one NaN: `NONE` gives the other operand, and `ALL` the NaN.
+
+    >>> tl.maximum(float("nan"), 1.0, tl.PropagateNan.ALL)
+    nan
+    """
+
     NONE = 0
     ALL = 0xFFFF
 
@@ -259,20 +291,39 @@ def _extreme(kind: OpKind, x: Any, y: Any, propagate_nan: PropagateNan) -> tenso
 
 
 def minimum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The lesser of `x` and `y`, element by element. A NaN loses, unless `propagate_nan` is `PropagateNan.ALL`.
+
+    >>> tl.minimum(tl.arange(0, 4), 2)
+    [0, 1, 2, 2]
+    """
     return _extreme(ops.MINIMUM, x, y, propagate_nan)
 
 
 def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """The greater of `x` and `y`, element by element. A NaN loses, unless `propagate_nan` is `PropagateNan.ALL`.
+
+    >>> tl.maximum(tl.arange(0, 4), 2)
+    [2, 2, 2, 3]
+    """
     return _extreme(ops.MAXIMUM, x, y, propagate_nan)
 
 
 def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
+    """`x`, kept between `min` and `max`. `propagate_nan` is as for `maximum`.
+
+    >>> tl.clamp(tl.arange(0, 4) * 1.0, 0.5, 2.5)
+    [0.5, 1.0, 2.0, 2.5]
+    """
     return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
 
 
 @member
 def cdiv(x: Any, div: Any) -> Any:
-    "`x / div`, rounded up. Of two constants, it is a constant."
+    """`x / div`, rounded up, for positive integers. Of two constants, it is a constant.
+
+    >>> tl.cdiv(1000, 128)
+    8
+    """
     return (x + (div - 1)) // div
 
 # %% ../../nbs/language/04_arithmetic.ipynb #310cf4f3
@@ -283,50 +334,78 @@ def _on_floats(kind: OpKind, name: str, *operands: Any, **attrs: Any) -> tensor:
     return apply(kind, dtype, *operands, **attrs)
 
 
-def _float_function(kind: OpKind, name: str, narrowest: int = 8, **attrs: Any) -> Callable[[Any], tensor]:
+def _float_function(kind: OpKind, name: str, doc: str | None = None, **attrs: Any) -> Callable[[Any], tensor]:
     def function(x: Any) -> tensor:
         dtype = type_of(x)
-        if dtype.is_floating() and dtype.bits < narrowest:
+        if dtype.is_floating() and dtype.bits < 32:
             return convert(function(convert(x, float32)), dtype)
         return _on_floats(kind, name, x, **attrs)
 
-    function.__name__ = function.__qualname__ = name
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     return function
 
 
-floor = member(_float_function(ops.FLOOR, "floor", 32))
-ceil = member(_float_function(ops.CEIL, "ceil", 32))
-sqrt = member(_float_function(ops.SQRT, "sqrt", 32))
-sqrt_rn = member(_float_function(ops.SQRT, "sqrt_rn", 32, precise=True))
-trunc = _float_function(ops.TRUNC, "trunc", 32)
-rint = _float_function(ops.RINT, "rint", 32)
-fast_exp2 = _float_function(ops.EXP2, "fast_exp2", 32)
-fast_log2 = _float_function(ops.LOG2, "fast_log2", 32)
-fast_rsqrt = _float_function(ops.RSQRT, "fast_rsqrt", 32)
+floor = member(_float_function(ops.FLOOR, "floor", "The float `x`, rounded down.\n\n>>> tl.floor(-1.5)\n-2.0"))
+ceil = member(_float_function(ops.CEIL, "ceil", "The float `x`, rounded up.\n\n>>> tl.ceil(-1.5)\n-1.0"))
+sqrt = member(
+    _float_function(ops.SQRT, "sqrt", "The square root of `x`, by the fast instruction.\n\n>>> tl.sqrt(9.0)\n3.0")
+)
+sqrt_rn = member(
+    _float_function(
+        ops.SQRT, "sqrt_rn", "The square root of `x`, correctly rounded.\n\n>>> tl.sqrt_rn(9.0)\n3.0", precise=True
+    )
+)
+trunc = _float_function(ops.TRUNC, "trunc")
+rint = _float_function(ops.RINT, "rint")
+fast_exp2 = _float_function(ops.EXP2, "fast_exp2")
+fast_log2 = _float_function(ops.LOG2, "fast_log2")
+fast_rsqrt = _float_function(ops.RSQRT, "fast_rsqrt")
 
-
+# %% ../../nbs/language/04_arithmetic.ipynb #0bf3f88d
 @member
 def abs(x: Any) -> tensor:
+    """The absolute value of `x`.
+
+    >>> tl.abs(tl.arange(0, 4) - 2)
+    [2, 1, 0, 1]
+    """
     dtype = type_of(x)
     return to_tensor(x) if dtype.is_int_unsigned() else apply(ops.ABS, dtype, x)
 
 
 def fma(x: Any, y: Any, z: Any) -> tensor:
-    "`x * y + z`, rounded once."
+    """`x * y + z`, rounded once.
+
+    >>> tl.fma(tl.arange(0, 4) * 1.0, 2.0, 0.5)
+    [0.5, 2.5, 4.5, 6.5]
+    """
     return _on_floats(ops.FMA, "fma", x, y, z)
 
 
 def div_rn(x: Any, y: Any) -> tensor:
-    "`x / y`, correctly rounded."
+    """`x / y`, correctly rounded.
+
+    >>> tl.div_rn(1.0, 3.0)
+    0.3333
+    """
     return _divide(x, y, precise=True)
 
 
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> tensor:
+    """`x / y` on floats; correctly rounded if `ieee_rounding` is true.
+
+    >>> tl.fdiv(1.0, 8.0)
+    0.125
+    """
     return div_rn(x, y) if ieee_rounding else _divide(x, y)
 
 
 def umulhi(x: Any, y: Any) -> tensor:
-    "The high half of the unsigned product."
+    """The high half of the product of the integers `x` and `y`, taken as unsigned.
+
+    >>> tl.umulhi(tl.arange(0, 4) << 16, 1 << 16)
+    [0, 1, 2, 3]
+    """
     return _bitwise(ops.MULHI, x, y)
 
 

@@ -14,7 +14,15 @@ from typing import Any
 
 # %% ../../nbs/language/00_constants.ipynb #c9196ff0
 class constexpr:
-    "A value that is known when the kernel is compiled."
+    """A `value` that is known when the kernel is compiled.
+
+    As the annotation of a parameter, it compiles the kernel once for each value. Unlike Triton, a global or a
+    variable such as `n = 64` may serve as a size without it.
+
+    >>> SIZE: tl.constexpr = 2 + 2
+    >>> tl.arange(0, SIZE)
+    [0, 1, 2, 3]
+    """
 
     def __init__(self, value: Any):
         self.value: Any = value.value if isinstance(value, constexpr) else value
@@ -46,7 +54,12 @@ class constexpr:
 
 @dataclass(frozen=True)
 class constexpr_type:
-    "The `type` of a constant inside a kernel: each value has its own."
+    """The `type` of a constant inside a kernel: each `value` has its own.
+
+    >>> SIZE: tl.constexpr = 4
+    >>> SIZE.type == tl.constexpr_type(4)
+    True
+    """
 
     value: Any
 
@@ -89,7 +102,11 @@ for _name in "eq ne lt le gt ge neg pos invert getitem".split():
 
 # %% ../../nbs/language/00_constants.ipynb #26dd90b0
 class constexpr_function:
-    "Marks a plain Python function that kernels may call on compile-time values."
+    """A decorator for a plain Python function `fn`, which kernels may then call on compile-time values.
+
+    >>> tl.arange(0, tl.constexpr_function(int.bit_length)(15))
+    [0, 1, 2, 3]
+    """
 
     def __init__(self, fn: Callable[..., Any]):
         self.fn = fn

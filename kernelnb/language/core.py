@@ -48,4 +48,7 @@ TRITON_MAX_TENSOR_NUMEL, CONSTEXPR_0 = MAX_TILE_ELEMENTS, constexpr(0)
 
 
 class const:
-    "An annotation for a pointer that is never stored through."
+    """An annotation for a kernel's pointer parameter, as in `x: tl.const`: a store through it is an error.
+
+    Unlike in Triton, it is checked on the kernel's own parameters and not on a helper's.
+    """

@@ -31,7 +31,15 @@ from kernelnb.language.tensors import (
 
 # %% ../../nbs/language/10_hints.ipynb #279e6090
 class static_range:
-    "A range whose loop is unrolled while compiling."
+    """A range whose loop is unrolled while compiling, so that its index is a constant.
+
+    `arg1`, `arg2` and `step` are constants, with the meaning that they have for Python's `range`.
+
+    >>> x = tl.arange(0, 4)
+    >>> for i in tl.static_range(2): x = tl.cat(x, x + i)
+    >>> x.shape
+    (16,)
+    """
 
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None):
         start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
@@ -48,7 +56,20 @@ class static_range:
 
 
 class range(static_range):
-    "A range whose loop runs on the GPU. The options become attributes of the `for`."
+    """A range whose loop runs on the GPU, as Python's does in a kernel, with options for the compiler.
+
+    - `arg1`, `arg2`, `step`: as for Python's `range`. Unlike Triton, a step may turn out negative at run time.
+    - `num_stages`: how many iterations software pipelining may keep in flight.
+    - `loop_unroll_factor`: how many copies of the body to make.
+    - `flatten`: fuse this loop with the one inside it, so that the two are pipelined as one.
+    - `disable_licm`: leave invariant code in the loop.
+    - `warp_specialize`, `disallow_acc_multi_buffer`: hints about a producer warp and the accumulator's buffers.
+
+    >>> total = 0
+    >>> for i in tl.range(0, 10, 3, num_stages=2): total += i
+    >>> total
+    18
+    """
 
     def __init__(
         self,
@@ -71,7 +92,13 @@ class range(static_range):
 
 
 class condition:
-    "The test of a `while`, with options."
+    """The test `arg1` of a `while`, with an option: `disable_licm` leaves invariant code in the loop.
+
+    >>> n = 1
+    >>> while tl.condition(n < 100, disable_licm=True): n *= 2
+    >>> n
+    128
+    """
 
     def __init__(self, arg1: Any, disable_licm: bool = False):
         self.test, self.attrs = arg1, {"disable_licm": True} if disable_licm else {}
@@ -86,35 +113,69 @@ def _hint(input: Any, fact: str, values: Any) -> Any:
 
 
 def multiple_of(input: Any, values: Any) -> Any:
-    "Promise that each run of consecutive values starts at a multiple of `values` (bytes, for pointers)."
+    """`input`, with a promise: each run of consecutive numbers in it starts at a multiple of `values`.
+
+    There is one value for each axis, in bytes for pointers. A false promise gives wrong results on a GPU.
+
+    >>> tl.multiple_of(tl.arange(16, 20), 16)
+    [16, 17, 18, 19]
+    """
     return _hint(input, "divisibility", values)
 
 
 def max_contiguous(input: Any, values: Any) -> Any:
-    "Promise that the elements come in runs of `values` consecutive numbers."
+    """`input`, with a promise: along each axis, its elements come in runs of `values` consecutive numbers.
+
+    >>> tl.max_contiguous(tl.arange(0, 4) % 2, 2)
+    [0, 1, 0, 1]
+    """
     return _hint(input, "contiguity", values)
 
 
 def max_constancy(input: Any, values: Any) -> Any:
-    "Promise that the elements come in runs of `values` equal numbers."
+    """`input`, with a promise: along each axis, its elements come in runs of `values` equal numbers.
+
+    >>> tl.max_constancy(tl.arange(0, 4) // 2, 2)
+    [0, 0, 1, 1]
+    """
     return _hint(input, "constancy", values)
 
 
 def assume(cond: Any) -> None:
+    """Promise that the scalar `cond` is true, so that the compiler may rely on it.
+
+    >>> tl.assume(tl.num_programs(0) > 0)
+    """
     if isinstance(cond, tensor) and not cond.shape:
         current().builder.create(ops.ASSUME, convert(cond, int1).handle)
 
 # %% ../../nbs/language/10_hints.ipynb #84831fa3
 def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None, flush: bool = False) -> None:
+    """Print `values` once, while compiling. `sep`, `end`, `file` and `flush` are as for Python's `print`.
+
+    >>> tl.static_print("shape", tl.arange(0, 4).shape)
+    shape (4,)
+    """
     print(*values, sep=sep, end=end, file=file, flush=flush)
 
 
 def static_assert(cond: Any, msg: str = "") -> None:
+    """Refuse to compile, saying `msg`, unless the constant `cond` is true.
+
+    >>> tl.static_assert(tl.arange(0, 4).dtype == tl.int32, "needs int32")
+    """
     holds = static(cond, "the condition of `static_assert`", "use `tl.device_assert` to check it at run time")
     check(holds, f"static assertion failed{': ' if msg else ''}{msg}")
 
 
 def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
+    """Print the string `prefix` and each element of `args` as the kernel runs; in hexadecimal, if `hex` is true.
+
+    Python's `print` means the same in a kernel.
+
+    >>> tl.device_print("sum", tl.sum(tl.arange(0, 4)))
+    pid (0, 0, 0) idx () sum: 6
+    """
     check(isinstance(prefix, str), f"the first thing to print must be a string, not {prefix!r}")
     values = [to_tensor(value).handle for value in args]
     prefix = f" {prefix.strip().removesuffix(':')}: " if values else f" {prefix.strip()}"  # it follows the program's id
@@ -122,6 +183,12 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
 
 
 def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+    """Stop the kernel, saying `msg`, if `cond` is false anywhere that `mask` is true.
+
+    It is checked only with `debug=True`. Python's `assert` means the same in a kernel.
+
+    >>> tl.device_assert(tl.arange(0, 4) < 4, "out of range")
+    """
     if current().kernel.attrs.get("debug"):
         holds: Any = convert(cond if isinstance(cond, tensor) else bool(cond), int1)
         holds = holds if mask is None else holds | (convert(mask, int1) == 0)
@@ -129,12 +196,27 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
 
 
 def debug_barrier() -> None:
-    "Wait for all threads of the program."
+    """Wait for all threads of the program. Unlike in Triton, a program's own loads and stores are ordered without it.
+
+    >>> tl.debug_barrier()
+    """
     current().builder.create(ops.BARRIER)
 
 # %% ../../nbs/language/10_hints.ipynb #8e60f061
 def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int) -> Any:
-    "Run `asm` on `pack` elements at a time. With a tuple of types, it returns a tuple of tensors."
+    """Run the assembly `asm` on the elements of `args`, which are broadcast to one shape.
+
+    - `constraints`: LLVM's, for the outputs and then the inputs, which `asm` calls `$0`, `$1` and so on.
+    - `dtype`: the result's type; or a tuple of types, for a tuple of results.
+    - `is_pure`: whether it has no effect but its results, so that it may be moved or dropped.
+    - `pack`: how many elements one run takes. Narrow ones share a 32-bit register.
+
+    It runs on the assembly's own chips and in their simulator, and not in the interpreter.
+
+    >>> # on sm_90
+    >>> tl.inline_asm_elementwise("popc.b32 $0, $1;", "=r,r", [tl.arange(0, 4)], tl.int32, True, 1)
+    [0, 1, 1, 2]
+    """
     check(isinstance(asm, str) and isinstance(constraints, str), "the assembly and its constraints must be strings")
     dtype, pack = unwrap(dtype), static_int(pack, "`pack`")
     to = tuple(map(checked_type, dtype if isinstance(dtype, tuple) else [dtype]))

@@ -102,7 +102,16 @@ class block_pointer(_Strided):
 
 
 def make_block_ptr(base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any) -> block_pointer:
-    "`order` is checked, but the compiler learns which axis is contiguous from the strides."
+    """A block pointer: a block of an array, for `load`, `store` and `advance`.
+
+    - `base`, `shape`, `strides`: the array's first element, its sizes, and its strides in elements.
+    - `offsets`, `block_shape`: where the block starts, and its constant sizes.
+    - `order`: the axes, fastest first. It is checked, but the compiler learns the order from the strides.
+
+    >>> # p points at [10, 20, 30]
+    >>> tl.load(tl.make_block_ptr(p, (3,), (1,), (1,), (4,), (0,)), boundary_check=(0,))
+    [20, 30, 0, 0]
+    """
     fields = _strided_fields("`make_block_ptr`", base, shape, strides, block_shape)
     rank = len(fields[-1])
     check(sorted(static_ints(order, "`order`")) == list(range(rank)), f"`order` must list the {rank} axes, once each")
@@ -110,6 +119,12 @@ def make_block_ptr(base: tensor, shape: Any, strides: Any, offsets: Any, block_s
 
 
 def advance(base: block_pointer, offsets: Any) -> block_pointer:
+    """A new block pointer: `base`, moved by `offsets` along each axis.
+
+    >>> # p points at [10, 20, 30, 40]
+    >>> tl.load(tl.advance(tl.make_block_ptr(p, (4,), (1,), (0,), (2,), (0,)), (2,)))
+    [30, 40]
+    """
     check(isinstance(base, block_pointer), f"`advance` needs a block pointer, not {base!r}")
     return base.advance(offsets)
 
@@ -146,7 +161,7 @@ def _padding(option: str | None, dtype: ScalarType) -> float | None:
     check(not nan or dtype.is_floating(), f"padding with `nan` needs floats, not {dtype}")
     return math.nan if nan else None
 
-
+# %% ../../nbs/language/07_memory.ipynb #0815e90d
 def load(
     pointer: Any,
     mask: Any = None,
@@ -157,7 +172,21 @@ def load(
     eviction_policy: str = "",
     volatile: bool = False,
 ) -> tensor:
-    "Read memory. Where `mask` is false nothing is read, and the result is `other`, or else zero."
+    """Read memory at `pointer`: one pointer, a tile of them, or a block pointer.
+
+    - `mask`, `other`: where `mask` is false nothing is read, and the result is `other`.
+    - `boundary_check`, `padding_option`: a block pointer's axes to check, and "zero" or "nan" for what is outside.
+    - `cache_modifier`: ".ca", ".cg", ".cs" or ".cv", as in PTX.
+    - `eviction_policy`: "evict_first", "evict_last" or "evict_normal".
+    - `volatile`: read every time, as when waiting for another program.
+
+    Unlike Triton, it gives zero where there is no `other`, and never passes an earlier store that it may alias.
+
+    >>> # p points at [10, 20, 30]
+    >>> i = tl.arange(0, 4)
+    >>> tl.load(p + i, mask=i < 3, other=-1)
+    [10, 20, 30, -1]
+    """
     windowed = isinstance(pointer, block_pointer)
     check(other is None if windowed else not padding_option, "`other` goes with `mask`; `padding_option` with blocks")
     pointer, mask = _access("`load`", pointer, mask, boundary_check)
@@ -175,7 +204,20 @@ def store(
     cache_modifier: str = "",
     eviction_policy: str = "",
 ) -> None:
-    "Write memory, where `mask` is true."
+    """Write `value` at `pointer`, converting it to the array's type and broadcasting it to the pointer's shape.
+
+    - `mask`: where it is false, nothing is written.
+    - `boundary_check`: a block pointer's axes along which nothing is written outside the array.
+    - `cache_modifier`: ".wb", ".cg", ".cs" or ".wt", as in PTX. `eviction_policy` is as for `load`.
+
+    Unlike Triton, it stores an integer to a boolean array as `value != 0`.
+
+    >>> # p points at [10, 20, 30, 40]
+    >>> i = tl.arange(0, 4)
+    >>> tl.store(p + i, 0, mask=i < 2)
+    >>> tl.load(p + i)
+    [0, 0, 30, 40]
+    """
     pointer, mask = _access("`store`", pointer, mask, boundary_check)
     attrs = _options((".wb", ".cg", ".cs", ".wt"), cache_modifier, eviction_policy)
     data = _data(value, pointer).handle
@@ -197,29 +239,62 @@ def _update(operation: str, pointer: tensor, value: Any, mask: tensor | None, or
     return emit(ops.ATOMIC, pointer, _data(value, pointer), mask, operation=operation, **ordering)
 
 
-def _atomic(operation: str) -> Callable[..., tensor]:
+_ATOMIC_DOC = """Atomically replace what `pointer` holds with {new}, and return what it held.
+
+- `mask`: where it is false, nothing is done.
+- `sem`: the ordering: "acq_rel" (the default), "acquire", "release", or "relaxed", which is fastest.
+- `scope`: who must see it as one step: "gpu" (the default), "cta" (this program) or "sys" (the host too).
+
+>>> # p points at [12]
+>>> tl.atomic_{operation}(p, 10), tl.load(p)
+(12, {after})
+"""
+
+
+def _atomic(operation: str, new: str, after: int) -> Callable[..., tensor]:
     def atomic(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
         pointer, mask = _access("an atomic", pointer, mask)
         return _update(operation, pointer, val, mask, _ordering(sem, scope))
 
     atomic.__name__ = atomic.__qualname__ = f"atomic_{operation}"
+    atomic.__doc__ = _ATOMIC_DOC.format(operation=operation, new=new, after=after)
     return member(atomic)
 
 
-atomic_add, atomic_min, atomic_max, atomic_xchg = map(_atomic, ("add", "min", "max", "xchg"))
-atomic_and, atomic_or, atomic_xor = map(_atomic, ("and", "or", "xor"))
+atomic_add = _atomic("add", "its sum with `val`", 22)
+atomic_min = _atomic("min", "the lesser of it and `val`", 10)
+atomic_max = _atomic("max", "the greater of it and `val`", 12)
+atomic_xchg = _atomic("xchg", "`val`", 10)
+atomic_and = _atomic("and", "its bitwise and with `val`", 8)
+atomic_or = _atomic("or", "its bitwise or with `val`", 14)
+atomic_xor = _atomic("xor", "its exclusive or with `val`", 6)
 
 
 @member
 def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
-    "Write `val` where the memory holds the bits of `cmp`."
+    """Compare and swap: write `val` where `pointer` holds the bits of `cmp`, and return what it held.
+
+    `sem` and `scope` are as for `atomic_add`.
+
+    >>> # p points at [0]
+    >>> tl.atomic_cas(p, 0, 1), tl.atomic_cas(p, 0, 2), tl.load(p)
+    (0, 1, 1)
+    """
     dtype = pointee_of(_pointers(pointer, "`atomic_cas`").dtype)
     check(dtype.bits >= 16, f"atomic_cas does not support {dtype}")
     return emit(ops.COMPARE_AND_SWAP, pointer, _data(cmp, pointer), _data(val, pointer), **_ordering(sem, scope))
 
 # %% ../../nbs/language/07_memory.ipynb #87da6369
 class tensor_descriptor(_Strided):
-    "An array, and the shape of the blocks in which it is read and written."
+    """An array, and the shape of the blocks in which it is read and written. `make_tensor_descriptor` makes one.
+
+    It has `load(offsets)`, `store(offsets, value)`, `atomic_add(offsets, value)` and the other atomics; and, for
+    blocks of one row, `gather(rows, column)` and `scatter(value, rows, column)`.
+
+    >>> # p points at [10, 20, 30, 40]
+    >>> isinstance(tl.make_tensor_descriptor(p, [4], [1], [4]), tl.tensor_descriptor)
+    True
+    """
 
     padding: str
 
@@ -266,11 +341,23 @@ def _descriptor_atomic(operation: str) -> Callable[..., None]:
 for _operation in ("add", "min", "max", "and", "or", "xor"):
     setattr(tensor_descriptor, f"atomic_{_operation}", _descriptor_atomic(_operation))
 
-
+# %% ../../nbs/language/07_memory.ipynb #81379018
 def make_tensor_descriptor(
     base: tensor, shape: Any, strides: Any, block_shape: Any, padding_option: str = "zero"
 ) -> tensor_descriptor:
-    "The base, and each stride but the last, must be a multiple of 16 bytes; the last stride is 1."
+    """A tensor descriptor, for reading and writing blocks of an array; by TMA, on a chip that has it.
+
+    - `base`, `shape`, `strides`: the array's first element, its sizes, and its strides in elements. The last stride
+      is 1. The base and the other strides must be multiples of 16 bytes.
+    - `block_shape`: the constant sizes of a block.
+    - `padding_option`: "zero" or "nan", for what is read outside the array.
+
+    Unlike Triton, it needs no `set_allocator`, and a block may be narrower than 16 bytes.
+
+    >>> # p points at [10, 20, 30, 40, 50, 60]
+    >>> tl.make_tensor_descriptor(p, [6], [1], [4]).load([4])
+    [50, 60, 0, 0]
+    """
     fields = _strided_fields("`make_tensor_descriptor`", base, shape, strides, block_shape)
     descriptor = tensor_descriptor(*fields, static(padding_option, "`padding_option`"))
     _padding(descriptor.padding, descriptor.dtype)
@@ -282,8 +369,21 @@ def make_tensor_descriptor(
 
 
 def load_tensor_descriptor(desc: tensor_descriptor, offsets: Any) -> tensor:
+    """The block of `desc` that starts at `offsets`: the same as `desc.load(offsets)`.
+
+    >>> # p points at [10, 20, 30, 40]
+    >>> tl.load_tensor_descriptor(tl.make_tensor_descriptor(p, [4], [1], [4]), [0])
+    [10, 20, 30, 40]
+    """
     return desc.load(offsets)
 
 
 def store_tensor_descriptor(desc: tensor_descriptor, offsets: Any, value: Any) -> None:
+    """Write `value` to the block of `desc` that starts at `offsets`, leaving out what is outside the array.
+
+    >>> # p points at [10, 20, 30, 40]
+    >>> tl.store_tensor_descriptor(tl.make_tensor_descriptor(p, [3], [1], [4]), [0], tl.arange(0, 4))
+    >>> tl.load(p + tl.arange(0, 4))
+    [0, 1, 2, 40]
+    """
     desc.store(offsets, value)

@@ -30,7 +30,12 @@ def _words(x: Tile, role: str) -> Tile:
 
 
 def philox_impl(c0: Tile, c1: Tile, c2: Tile, c3: Tile, k0: Tile, k1: Tile, n_rounds: int = ROUNDS) -> Four:
-    "Philox on a counter and a key of unsigned words."
+    """`n_rounds` rounds of Philox, on the counter `c0`, `c1`, `c2`, `c3` and the key `k0`, `k1`: unsigned words.
+
+    >>> zero = tl.full((), 0, tl.uint32)
+    >>> tl.philox_impl(zero, zero, zero, zero, zero, zero)[0]
+    1713891541
+    """
     rounds, word = unwrap(n_rounds), c0.dtype
     if not isinstance(rounds, int) or not 0 <= rounds <= MOST_ROUNDS:
         raise CompilationError(f"`n_rounds` must be a constexpr from 0 to {MOST_ROUNDS}")
@@ -42,7 +47,11 @@ def philox_impl(c0: Tile, c1: Tile, c2: Tile, c3: Tile, k0: Tile, k1: Tile, n_ro
 
 
 def philox(seed: Tile, c0: Tile, c1: Tile, c2: Tile, c3: Tile, n_rounds: int = ROUNDS) -> Four:
-    "Four random words, as wide as `c0`, from a seed of up to 64 bits and a counter."
+    """Four random words as wide as `c0`, from `seed` and the counter `c0`, `c1`, `c2`, `c3`, in `n_rounds` rounds.
+
+    >>> tl.philox(0, 0, 0, 0, 0)[0]
+    1713891541
+    """
     key, counter = _words(seed, "seed").to(uint64), [_words(c, "counter") for c in (c0, c1, c2, c3)]
     wide = counter[0].dtype.bits == 64
     c0, c1, c2, c3 = (c.to(uint64 if wide else uint32) for c in counter)
@@ -51,41 +60,80 @@ def philox(seed: Tile, c0: Tile, c1: Tile, c2: Tile, c3: Tile, n_rounds: int = R
 
 
 def randint4x(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Four:
-    "Four random uint32s for each offset, at the cost of one."
+    """Four random uint32s for each `offset`, at the cost of one. `seed` and `n_rounds` are as for `rand`.
+
+    >>> tl.randint4x(0, 0)
+    (1713891541, 3781805453, 3159862348, 2600524760)
+    """
     offset = _words(offset, "offset")
     zero = tl.zeros(offset.shape, uint32)
     return philox(seed, offset.to(uint32), offset >> 32 if offset.dtype.bits == 64 else zero, zero, zero, n_rounds)
 
 
 def randint(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Tile:
+    """A random uint32 for each `offset`. `seed` and `n_rounds` are as for `rand`.
+
+    >>> tl.randint(0, 0)
+    1713891541
+    """
     return randint4x(seed, offset, n_rounds)[0]
 
 # %% ../../nbs/language/52_random.ipynb #b6b08e4d
 def uint_to_uniform_float(x: Tile) -> Tile:
+    """A float32 from 0 up to but not including 1, made from the random bits `x`.
+
+    >>> tl.uint_to_uniform_float(tl.full((), 1 << 30, tl.uint32))
+    0.5
+    """
     bits = x.dtype.bits
     signed = x.to(integer_type(bits))
     return (signed ^ (signed >> bits - 1)).to(float32) * ((1 - 2.0 ** (-24 if bits == 32 else -23)) / 2 ** (bits - 1))
 
 
 def pair_uniform_to_normal(u1: Tile, u2: Tile) -> tuple[Tile, Tile]:
+    """Two standard normal numbers from the uniform `u1` and `u2`, by the Box-Muller transform.
+
+    >>> tl.pair_uniform_to_normal(0.5, 0.125)
+    (0.8326, 0.8326)
+    """
     radius = tl.sqrt(-2 * log(tl.maximum(u1, 1e-7)))
     return radius * cospi(2 * u2), radius * sinpi(2 * u2)
 
 
 def rand4x(seed: Tile, offsets: Tile, n_rounds: int = ROUNDS) -> tuple[Tile, ...]:
+    """Four results like `rand`'s for each of `offsets`, at the cost of one. `seed` and `n_rounds` are as there.
+
+    >>> tl.rand4x(0, 0)[0]
+    0.7981
+    """
     return tuple(map(uint_to_uniform_float, randint4x(seed, offsets, n_rounds)))
 
 
 def rand(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Tile:
-    "A float32 from 0 up to but not including 1, for each offset."
+    """A random float32 from 0 up to but not including 1, for each element of `offset`.
+
+    The same `seed` and offset always give the same number. `n_rounds` is the number of rounds of Philox.
+
+    >>> tl.rand(0, 0)
+    0.7981
+    """
     return uint_to_uniform_float(randint(seed, offset, n_rounds))
 
 
 def randn4x(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Four:
+    """Four results like `randn`'s for each `offset`, at the cost of one. `seed` and `n_rounds` are as for `rand`.
+
+    >>> tl.randn4x(0, 0)[0]
+    0.0465
+    """
     u1, u2, u3, u4 = rand4x(seed, offset, n_rounds)
     return *pair_uniform_to_normal(u1, u2), *pair_uniform_to_normal(u3, u4)
 
 
 def randn(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Tile:
-    "A float32 from the standard normal distribution, for each offset."
+    """A float32 from the standard normal distribution for each `offset`. `seed` and `n_rounds` are as for `rand`.
+
+    >>> tl.randn(0, 0)
+    0.0465
+    """
     return pair_uniform_to_normal(*rand4x(seed, offset, n_rounds)[:2])[0]

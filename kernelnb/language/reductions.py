@@ -93,7 +93,15 @@ def _combine(kind: OpKind, inputs: Sequence[tensor], axis: int, function: Any, *
 
 @member
 def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = False) -> Any:
-    "Combine the elements along `axis`, or all of them. `input` is a tile or a tuple of tiles."
+    """Combine the elements of `input`, a tile or a tuple of tiles, along `axis`; or all of them, if it is None.
+
+    - `combine_fn`: an associative `@jit` function, given a scalar from each tile and then another from each. It may
+      branch and assert, but not touch memory or print.
+    - `keep_dims`: keep the reduced axis, with size 1.
+
+    >>> tl.reduce(tl.arange(1, 5), 0, tl.mul)
+    24
+    """
     input = unwrap(input)
     if not isinstance(input, tuple):
         return reduce((input,), axis, combine_fn, keep_dims)[0]
@@ -108,7 +116,13 @@ def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = Fals
 
 @member
 def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
-    "Each element combined with all those before it along `axis`; or after it, in reverse."
+    """Each element of `input` combined with all those before it along `axis`; or after it, if `reverse` is true.
+
+    `input` and `combine_fn` are as for `reduce`.
+
+    >>> tl.associative_scan(tl.arange(0, 4) % 3, 0, tl.maximum)
+    [0, 1, 2, 2]
+    """
     input = unwrap(input)
     if not isinstance(input, tuple):
         return associative_scan((input,), axis, combine_fn, reverse)[0]
@@ -134,26 +148,56 @@ def _without_bfloat16(input: Any) -> tensor:
 
 @member
 def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: Any = None) -> tensor:
+    """The sum of `input` along `axis`; or of all its elements, if that is None.
+
+    - `keep_dims`: keep the reduced axis, with size 1.
+    - `dtype`: the type to convert to first. By default, integers narrower than 32 bits are widened to that.
+
+    Unlike Triton, it accumulates 16-bit floats in float32, and sums booleans as int32.
+
+    >>> tl.sum(tl.arange(0, 4).reshape(2, 2), axis=1)
+    [1, 5]
+    """
     return _accumulate(input, dtype, lambda values: reduce(values, axis, operator.add, keep_dims))
 
 
 @member
 def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> tensor:
+    """The running sum of `input` along `axis`; from the far end, if `reverse` is true. `dtype` is as for `sum`.
+
+    >>> tl.cumsum(tl.arange(1, 5))
+    [1, 3, 6, 10]
+    """
     return _accumulate(_without_bfloat16(input), dtype, lambda x: associative_scan(x, axis, operator.add, reverse))
 
 
 @member
 def cumprod(input: Any, axis: int = 0, reverse: bool = False) -> tensor:
+    """The running product of `input` along `axis`; from the far end, if `reverse` is true.
+
+    >>> tl.cumprod(tl.arange(1, 5))
+    [1, 2, 6, 24]
+    """
     return associative_scan(_without_bfloat16(input), axis, operator.mul, reverse)
 
 
 @member
 def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:
+    """The exclusive or of the integers in `input` along `axis`. `keep_dims` is as for `sum`.
+
+    >>> tl.xor_sum(tl.arange(1, 5))
+    4
+    """
     return reduce(input, axis, operator.xor, keep_dims)
 
 
 @member
 def reduce_or(input: Any, axis: int | None, keep_dims: bool = False) -> tensor:
+    """The bitwise or of the integers in `input` along `axis`. `keep_dims` is as for `sum`.
+
+    >>> tl.reduce_or(tl.arange(1, 5), 0)
+    7
+    """
     return reduce(input, axis, operator.or_, keep_dims)
 
 # %% ../../nbs/language/08_reductions.ipynb #cc5207dc
@@ -188,6 +232,15 @@ def max(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
+    """The greatest element of `input` along `axis`; or of all, if that is None. NaNs are passed over.
+
+    - `return_indices`: return the index too, as a second result.
+    - `return_indices_tie_break_left`: ignored, since a tie always goes to the first.
+    - `keep_dims`: keep the reduced axis, with size 1.
+
+    >>> tl.max(tl.arange(0, 4) % 3 * 10, 0, return_indices=True)
+    (20, 2)
+    """
     return _extreme(input, axis, return_indices, keep_dims, maximum, operator.gt)
 
 
@@ -199,16 +252,35 @@ def min(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
+    """The least element of `input` along `axis`; or of all, if that is None. NaNs are passed over.
+
+    `return_indices`, `return_indices_tie_break_left` and `keep_dims` are as for `max`.
+
+    >>> tl.min(tl.arange(0, 4).reshape(2, 2), 1)
+    [0, 2]
+    """
     return _extreme(input, axis, return_indices, keep_dims, minimum, operator.lt)
 
-
+# %% ../../nbs/language/08_reductions.ipynb #ae2022f3
 @member
 def argmax(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
+    """The index of the greatest element of `input` along `axis`. `keep_dims` is as for `max`.
+
+    A tie goes to the first, whatever `tie_break_left` is. Unlike Triton, it agrees with `max` when there are NaNs.
+
+    >>> tl.argmax(tl.arange(0, 4) % 3, 0)
+    2
+    """
     return max(input, axis, True, keep_dims=keep_dims)[1]
 
 
 @member
 def argmin(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
+    """The index of the least element of `input` along `axis`. `tie_break_left` and `keep_dims` are as for `argmax`.
+
+    >>> tl.argmin(tl.arange(1, 5) % 3, 0)
+    2
+    """
     return min(input, axis, True, keep_dims=keep_dims)[1]
 
 # %% ../../nbs/language/08_reductions.ipynb #5787a9f2
@@ -239,7 +311,13 @@ def _replay(block: Block, values: dict[Value, Value], shape: tuple[int, ...]) ->
 
 
 def map_elementwise(scalar_fn: Any, *args: Any, pack: int = 1) -> Any:
-    "Apply a function of scalars to each element; or to `pack` elements of each argument at a time."
+    """Apply `scalar_fn`, a `@jit` function of scalars, to each element of `args`; or to `pack` of each at a time.
+
+    Unlike Triton, it computes both arms of a branch, and a loop must have one length for all elements.
+
+    >>> tl.map_elementwise(tl.maximum, tl.arange(0, 4), 2)
+    [2, 2, 2, 3]
+    """
     tiles = stretch_all(*map(to_tensor, args))
     shape, pack = tiles[0].shape, static(pack, "`pack`")
     check(

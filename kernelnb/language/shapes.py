@@ -38,15 +38,29 @@ from kernelnb.language.tensors import (
 
 # %% ../../nbs/language/05_shapes.ipynb #b3a43d85
 def program_id(axis: int) -> tensor:
+    """This program's index along `axis` (0, 1 or 2) of the grid, as an int32.
+
+    >>> tl.program_id(0) * 4 + tl.arange(0, 4)  # in the first program
+    [0, 1, 2, 3]
+    """
     return emit(ops.PROGRAM_ID, axis=int(choice(axis, "the axis of `program_id`", (0, 1, 2))))
 
 
 def num_programs(axis: int) -> tensor:
+    """The size of the grid along `axis` (0, 1 or 2), as an int32.
+
+    >>> tl.num_programs(0)  # in a grid of (1,)
+    1
+    """
     return emit(ops.NUM_PROGRAMS, axis=int(choice(axis, "the axis of `num_programs`", (0, 1, 2))))
 
 
 def arange(start: int, end: int) -> tensor:
-    "The integers from `start` up to `end`. Their count must be a power of two."
+    """The int32s from `start` up to but not including `end`. Both are constants, a power of two apart.
+
+    >>> tl.arange(4, 8)
+    [4, 5, 6, 7]
+    """
     start, end = static_int(start, "a bound of `arange`"), static_int(end, "a bound of `arange`")
     check(start < end, f"`arange` needs its end ({end}) to be greater than its start ({start})")
     check(holds(int32, start) and holds(int32, end - 1), "the bounds of `arange` must fit in int32")
@@ -55,6 +69,11 @@ def arange(start: int, end: int) -> tensor:
 
 
 def full(shape: Any, value: Any, dtype: Any) -> tensor:
+    """A tile of `shape` and `dtype`, filled with the scalar `value`. Each size is a constant power of two.
+
+    >>> tl.full((2, 2), 7, tl.int32)
+    [[7, 7], [7, 7]]
+    """
     if isinstance(value, tensor) and value.shape:
         check(value.numel == 1, f"`full` needs a scalar to fill with, not {value}; see `broadcast_to`")
         value = item(value)
@@ -62,10 +81,20 @@ def full(shape: Any, value: Any, dtype: Any) -> tensor:
 
 
 def zeros(shape: Any, dtype: Any) -> tensor:
+    """A tile of `shape` and `dtype`, filled with zeros.
+
+    >>> tl.zeros((4,), tl.float32)
+    [0.0, 0.0, 0.0, 0.0]
+    """
     return full(shape, 0, dtype)
 
 
 def zeros_like(input: Any) -> tensor:
+    """Zeros, with the shape and type of `input`.
+
+    >>> tl.zeros_like(tl.arange(0, 4))
+    [0, 0, 0, 0]
+    """
     input = to_tensor(input)
     return zeros(input.shape, input.dtype)
 
@@ -83,6 +112,13 @@ def item(input: tensor) -> tensor:
 
 @member
 def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
+    """The elements of `input`, in row-major order, as a tile of `shape`.
+
+    Unlike Triton, it keeps the order even if `can_reorder` is true.
+
+    >>> tl.reshape(tl.arange(0, 4), (2, 2))
+    [[0, 1], [2, 3]]
+    """
     input, shape = to_tensor(input), checked_shape(shape)
     check(math.prod(shape) == input.numel, f"cannot reshape {list(input.shape)} to {list(shape)}: the sizes differ")
     if shape == input.shape or not input.shape:
@@ -92,16 +128,31 @@ def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
 
 @member
 def view(input: Any, *shape: Any) -> tensor:
+    """`input` as a tile of `shape`: an old name for `reshape`. Unlike Triton, it keeps the order.
+
+    >>> tl.view(tl.arange(0, 4), (2, 2))
+    [[0, 1], [2, 3]]
+    """
     return reshape(input, *shape)
 
-
+# %% ../../nbs/language/05_shapes.ipynb #865a1631
 @member
 def ravel(x: Any, can_reorder: bool = False) -> tensor:
+    """`x` with one axis, in row-major order. Unlike Triton, it keeps the order even if `can_reorder` is true.
+
+    >>> tl.ravel(tl.arange(0, 4).reshape(2, 2))
+    [0, 1, 2, 3]
+    """
     return reshape(x, to_tensor(x).numel)
 
 
 @member
 def expand_dims(input: Any, axis: Any) -> tensor:
+    """`input` with a new axis of size 1 at `axis`, or at each of several. `x[:, None]` does the same.
+
+    >>> tl.expand_dims(tl.arange(0, 2), 1)
+    [[0], [1]]
+    """
     input, given = to_tensor(input), static_ints(axis, "an axis")
     rank = len(input.shape) + len(given)
     axes, sizes = {checked_axis(axis, rank) for axis in given}, iter(input.shape)
@@ -111,16 +162,26 @@ def expand_dims(input: Any, axis: Any) -> tensor:
 
 @member
 def unsqueeze(x: Any, dim: int) -> tensor:
+    """`x` with a new axis of size 1 at `dim`.
+
+    >>> tl.unsqueeze(tl.arange(0, 2), 0)
+    [[0, 1]]
+    """
     return expand_dims(x, dim)
 
 
 @member
 def squeeze(x: tensor, dim: int) -> tensor:
+    """`x` without the axis `dim`, whose size must be 1.
+
+    >>> tl.squeeze(tl.arange(0, 2)[:, None], 1)
+    [0, 1]
+    """
     axis = checked_axis(dim, len(x.shape))
     check(x.shape[axis] == 1, f"`squeeze` removes an axis of size 1, and axis {axis} of {x} is longer")
     return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
-
+# %% ../../nbs/language/05_shapes.ipynb #b4e14951
 @member
 def __getitem__(input: tensor, index: Any) -> tensor:
     items = index if isinstance(index, tuple) else (index,)
@@ -143,15 +204,30 @@ def __getitem__(input: tensor, index: Any) -> tensor:
 
 @member
 def broadcast_to(input: Any, *shape: Any) -> tensor:
+    """`input` repeated to fill `shape`, by NumPy's rules.
+
+    >>> tl.broadcast_to(tl.arange(0, 2)[None, :], (2, 2))
+    [[0, 1], [0, 1]]
+    """
     return stretch(to_tensor(input), checked_shape(shape))
 
 
 def broadcast(input: Any, other: Any) -> tuple[tensor, ...]:
+    """`input` and `other`, each repeated to fill their common shape.
+
+    >>> tl.broadcast(tl.arange(0, 2), 5)
+    ([0, 1], [5, 5])
+    """
     return tuple(stretch_all(to_tensor(input), to_tensor(other)))
 
 # %% ../../nbs/language/05_shapes.ipynb #d22ec667
 @member
 def permute(input: tensor, *dims: Any) -> tensor:
+    """`input` with its axes reordered: axis `i` of the result is axis `dims[i]` of `input`.
+
+    >>> tl.permute(tl.arange(0, 4).reshape(2, 2), (1, 0))
+    [[0, 2], [1, 3]]
+    """
     rank = len(input.shape)
     order = tuple(checked_axis(axis, rank) for axis in static_ints(dims, "an axis"))
     check(sorted(order) == list(range(rank)), f"{list(order)} is not an order for the {rank} axes of {input}")
@@ -160,7 +236,11 @@ def permute(input: tensor, *dims: Any) -> tensor:
 
 @member
 def trans(input: tensor, *dims: Any) -> tensor:
-    "Permute the axes; by default, swap the last two."
+    """`input` with its last two axes swapped, also written `input.T`; or, given `dims`, the same as `permute`.
+
+    >>> tl.trans(tl.arange(0, 4).reshape(2, 2))
+    [[0, 2], [1, 3]]
+    """
     rank = len(input.shape)
     check(dims or rank >= 2, f"`trans` needs a tile with at least 2 axes, not {input}")
     return permute(input, *(dims or (*range(rank - 2), rank - 1, rank - 2)))
@@ -170,6 +250,11 @@ tensor.T = property(trans)  # type: ignore[attr-defined]
 
 
 def join(a: Any, b: Any) -> tensor:
+    """`a` and `b` side by side, along a new last axis of size 2.
+
+    >>> tl.join(tl.arange(0, 2), tl.arange(10, 12))
+    [[0, 10], [1, 11]]
+    """
     dtype = common_type(a, b)
     a, b = stretch_all(convert(a, dtype), convert(b, dtype))
     checked_shape((*a.shape, 2))
@@ -178,18 +263,35 @@ def join(a: Any, b: Any) -> tensor:
 
 @member
 def split(a: tensor) -> tuple[tensor, ...]:
+    """The two halves of `a` along its last axis, whose size must be 2. It undoes `join`.
+
+    >>> tl.split(tl.arange(0, 4).reshape(2, 2))
+    ([0, 2], [1, 3])
+    """
     check(a.shape[-1:] == (2,), f"`split` needs a last axis of size 2, and this is {a}; reshape it first")
     if a.shape == (2,):  # every thread holds a scalar, so `item` must hand each half round
         return tuple(map(item, split(reshape(a, 1, 2))))
     return tuple(map(tensor, current().builder.create(ops.SPLIT, a.handle).results))
 
-
+# %% ../../nbs/language/05_shapes.ipynb #040adf47
 def interleave(a: Any, b: Any) -> tensor:
+    """The elements of `a` and `b` in turn, along the last axis.
+
+    >>> tl.interleave(tl.arange(0, 2), tl.arange(10, 12))
+    [0, 10, 1, 11]
+    """
     pairs = join(a, b)
     return reshape(pairs, *pairs.shape[:-2], math.prod(pairs.shape[-2:]))
 
 
 def cat(input: tensor, other: tensor, can_reorder: bool = False, dim: int = 0) -> tensor:
+    """`input` and then `other`, of one shape, along `dim`.
+
+    Unlike Triton, it keeps the order, so `can_reorder` may be false.
+
+    >>> tl.cat(tl.arange(0, 2), tl.arange(10, 12))
+    [0, 1, 10, 11]
+    """
     check(input.shape == other.shape != (), f"`cat` needs two tiles of one shape, not {input} and {other}")
     shape, axis = input.shape, checked_axis(dim, len(input.shape))
     stacked = permute(join(input, other), *range(axis), len(shape), *range(axis, len(shape)))
@@ -198,7 +300,11 @@ def cat(input: tensor, other: tensor, can_reorder: bool = False, dim: int = 0) -
 
 @member
 def gather(src: tensor, index: tensor, axis: int) -> tensor:
-    "Pick elements along `axis`, as NumPy's `take_along_axis` does."
+    """The elements of `src` at `index` along `axis`, as in NumPy's `take_along_axis`.
+
+    >>> tl.gather(tl.arange(10, 14), 3 - tl.arange(0, 4), 0)
+    [13, 12, 11, 10]
+    """
     axis = checked_axis(axis, len(src.shape))
     check(index.dtype.is_int(), f"`gather` needs integer indices, not {index}")
     rest = [value.shape[:axis] + value.shape[axis + 1 :] for value in (src, index)]
@@ -209,7 +315,11 @@ def gather(src: tensor, index: tensor, axis: int) -> tensor:
 
 @member
 def histogram(input: tensor, num_bins: int, mask: Any = None) -> tensor:
-    "How many elements equal each of 0, 1, ... `num_bins - 1`."
+    """How many of the integers in `input` equal each of 0 to `num_bins - 1`, counting only where `mask` is true.
+
+    >>> tl.histogram(tl.arange(0, 8) // 3, 4)
+    [3, 3, 2, 0]
+    """
     check(input.dtype.is_int(), f"`histogram` counts integers, not {input}")
     mask = None if mask is None else ravel(stretch(convert(mask, int1), input.shape))
     return emit(ops.HISTOGRAM, ravel(input), mask, bins=checked_shape([num_bins])[0])

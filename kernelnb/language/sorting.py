@@ -87,19 +87,33 @@ def _sort_runs(keys: Tile, run: int, descending: Any) -> Tile:
 
 
 def sort(x: Tile, dim: int | None = None, descending: bool = False) -> Tile:
-    "`x` sorted along `dim`, by default the last axis."
+    """`x` sorted along `dim`, by default the last axis; largest first, if `descending` is true.
+
+    >>> tl.sort(tl.arange(0, 4) * 3 % 4)
+    [0, 1, 2, 3]
+    """
     axis = _axis(x, dim)
     return _values(_sort_runs(_keys(x, axis), _shape(x)[axis], descending), x, axis)
 
 
 def bitonic_merge(x: Tile, dim: int | None = None, descending: bool = False) -> Tile:
-    "`x` sorted along `dim`, along which it must be bitonic."
+    """`x` sorted along `dim`, along which it must rise and then fall, or the reverse. `descending` is as for `sort`.
+
+    >>> tl.bitonic_merge(tl.arange(0, 4) % 3)
+    [0, 0, 1, 2]
+    """
     axis = _axis(x, dim)
     return _values(_merge(_keys(x, axis), _shape(x)[axis], descending), x, axis)
 
 # %% ../../nbs/language/53_sorting.ipynb #54ca1d06
 def topk(x: Tile, k: int, dim: int | None = None, descending: bool = True) -> Tile:
-    "The `k` largest along `dim`, largest first; or, if not `descending`, the smallest, smallest first."
+    """The `k` largest of `x` along `dim`, largest first; or, if not `descending`, the smallest, smallest first.
+
+    `k` is a constant power of two.
+
+    >>> tl.topk(tl.arange(0, 8), 2)
+    [7, 6]
+    """
     axis, k = _axis(x, dim), unwrap(k)
     if not isinstance(k, int) or not is_power_of_two(k) or k > _shape(x)[axis]:
         raise CompilationError(f"`k` must be a constexpr power of two, at most the axis's size of {_shape(x)[axis]}")
@@ -112,7 +126,11 @@ def topk(x: Tile, k: int, dim: int | None = None, descending: bool = True) -> Ti
 
 
 def flip(x: Tile, dim: int | None = None) -> Tile:
-    "`x` reversed along `dim`, by default the last axis."
+    """`x` reversed along `dim`, by default the last axis.
+
+    >>> tl.flip(tl.arange(0, 4))
+    [3, 2, 1, 0]
+    """
     axis = _axis(x, dim)
     bits = _three_axes(_bits(x), axis)
     for bit in range(log2(_shape(x)[axis])):

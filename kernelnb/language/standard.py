@@ -32,18 +32,35 @@ from .sorting import bitonic_merge, flip, sort, topk
 # %% ../../nbs/language/54_standard.ipynb #339be9a3
 @real
 def sigmoid(x: Tile) -> Tile:
+    """`1 / (1 + exp(-x))`, for each element of `x`.
+
+    >>> tl.sigmoid(tl.arange(0, 2) * 1.0)
+    [0.5, 0.7311]
+    """
     return 1 / (1 + quick_exp(-x))
 
 
 def softmax(x: Tile, dim: int | None = None, keep_dims: bool = False, ieee_rounding: bool = False) -> Tile:
-    "The softmax along `dim`, by default the first axis."
+    """The softmax of `x` along `dim`, by default the first axis.
+
+    `keep_dims` is ignored, since the result has the shape of `x`. `ieee_rounding` is as for `fdiv`.
+
+    >>> tl.softmax(tl.arange(0, 2) * 1.0)
+    [0.2689, 0.7311]
+    """
     axis = 0 if unwrap(dim) is None else dim
     weights = quick_exp(x - max(x, axis, keep_dims=True))
     return tl.fdiv(weights, sum(weights, axis, keep_dims=True), ieee_rounding)
 
 
 def swizzle2d(i: Tile, j: Tile, size_i: Tile, size_j: Tile, size_g: Tile) -> tuple[Tile, Tile]:
-    "Where the program at row `i` and column `j` should work."
+    """The tile for the program at row `i` and column `j` of a grid of `size_i` by `size_j`.
+
+    Programs go down each group of `size_g` rows before they go across, so that neighbours share operands in L2.
+
+    >>> tl.swizzle2d(0, tl.arange(0, 4), 4, 4, 2)
+    ([0, 1, 0, 1], [0, 0, 1, 1])
+    """
     first = i // size_g * size_g
     inside, height = (i - first) * size_j + j, tl.minimum(size_i - first, size_g)
     return first + inside % height, inside // height

@@ -87,7 +87,15 @@ def check(condition: object, problem: str) -> None:
 
 # %% ../../nbs/language/03_tensors.ipynb #f47b2860
 class tensor:
-    "A value that exists when the kernel runs."
+    """A value that exists when the kernel runs: a scalar or a tile.
+
+    It has a `dtype`, a `shape` and Python's operators, and most functions of `tl` are its methods too.
+    Unlike Triton's, it cannot be built from an IR handle.
+
+    >>> x = tl.arange(0, 4).to(tl.float32)
+    >>> x.shape, (x * x).sum()
+    ((4,), 14.0)
+    """
 
     __slots__ = ("handle", "literal", "wide")
     __hash__ = object.__hash__
@@ -150,7 +158,11 @@ def emit(kind: OpKind, *operands: tensor | None, **attrs: Any) -> tensor:
 # %% ../../nbs/language/03_tensors.ipynb #8e7ff65c
 @dataclass(frozen=True)
 class block_type:
-    "The `type` of a tile. Questions about its elements are passed on."
+    """The `type` of a tile: its `element_ty` and its `shape`. Questions about its elements are passed on.
+
+    >>> tl.arange(0, 4).type == tl.block_type(tl.int32, (4,))
+    True
+    """
 
     element_ty: ScalarType
     shape: tuple[int, ...]
@@ -264,6 +276,11 @@ def type_of(value: Any) -> ScalarType:
 
 
 def to_tensor(value: Any) -> tensor:
+    """`value`, a tensor or a Python number, as a tensor.
+
+    >>> tl.to_tensor(1.5).dtype == tl.float32
+    True
+    """
     if isinstance(value, tensor):
         return value
     dtype, number = type_of(value), unwrap(value)

@@ -70,7 +70,11 @@ def exp(x: Tile) -> Tile:
 
 @real
 def exp2(x: Tile) -> Tile:
-    "In float32 this is the hardware's, which gives zero for a subnormal result."
+    """2 to the power `x`. In float32 this is the hardware's, which gives zero for a subnormal result.
+
+    >>> tl.exp2(3.0)
+    8.0
+    """
     return tl.fast_exp2(x) if x.dtype is float32 else exp_of(Pair.constant(LN2, x) * x)
 
 
@@ -81,7 +85,11 @@ def exp10(x: Tile) -> Tile:
 
 @real
 def quick_exp(x: Tile) -> Tile:
-    "`tl.exp`. In float32 it is two instructions, and its error grows with `x`."
+    """e to the power `x`, as `tl.exp`. In float32 it is two instructions, and its error grows with `x`.
+
+    >>> tl.exp(1.0)
+    2.7183
+    """
     return tl.fast_exp2(x * float(LOG2_E)) if x.dtype is float32 else exp(x)
 
 
@@ -111,6 +119,11 @@ def _log_cases(result: Tile, x: Tile) -> Tile:
 
 @real
 def log(x: Tile) -> Tile:
+    """The natural logarithm of `x`.
+
+    >>> tl.log(2.0)
+    0.6931
+    """
     (e, f, rest), ln2 = _log_parts(x), Pair.constant(LN2, x)
     small = f + rest if x.dtype is float32 else f + fma(e, ln2.low, rest)  # ln 2 is within 0.04 ulp of a float32
     return _log_cases(fma(e, ln2.high, small), x)
@@ -118,6 +131,11 @@ def log(x: Tile) -> Tile:
 
 @real
 def log2(x: Tile) -> Tile:
+    """The logarithm of `x` to the base 2.
+
+    >>> tl.log2(8.0)
+    3.0
+    """
     (e, f, rest), unit = _log_parts(x), Pair.constant(LOG2_E, x)
     return _log_cases(e + fma(f, unit.high, fma(f, unit.low, rest * unit.high)), x)
 
@@ -234,7 +252,11 @@ def atanh(x: Tile) -> Tile:
 # %% ../../../nbs/language/maths/02_exponentials.ipynb #51e40563
 @real
 def rsqrt(x: Tile) -> Tile:
-    "In float32 this is the hardware's, which takes a subnormal number for zero."
+    """`1 / sqrt(x)`. In float32 this is the hardware's, which takes a subnormal `x` for zero.
+
+    >>> tl.rsqrt(4.0)
+    0.5
+    """
     return tl.fast_rsqrt(x) if x.dtype is float32 else 1 / tl.sqrt(x)
 
 

@@ -75,6 +75,11 @@ def erfcx(x: Tile) -> Tile:
 
 @real
 def erf(x: Tile) -> Tile:
+    """The error function of `x`.
+
+    >>> tl.erf(1.0)
+    0.8427
+    """
     size, square = tl.abs(x), x * x
     if x.dtype is float32:
         rest = tl.fast_exp2(polynomial(tl.minimum(size, 4.0) - 1, _log2_erfc, 0, 3, slack=4))
