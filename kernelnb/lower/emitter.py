@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['GLOBAL', 'SHARED', 'Line', 'Register', 'vector_type', 'split_type', 'bits_of', 'Instructions', 'Emitter', 'bitcast',
-           'vector', 'elements', 'stored_type', 'pack', 'unpack', 'word_types', 'guarded', 'skippable', 'Sink', 'sunk']
+__all__ = ['GLOBAL', 'SHARED', 'Line', 'Body', 'Register', 'vector_type', 'split_type', 'bits_of', 'Instructions', 'Emitter',
+           'bitcast', 'vector', 'elements', 'stored_type', 'pack', 'unpack', 'word_types', 'guarded', 'skippable',
+           'Sink', 'sunk']
 
 # %% ../../nbs/lower/00_emitter.ipynb #d5370c70
 import contextlib
@@ -248,15 +249,16 @@ def word_types(type: str, count: int) -> list[str]:
     return [f"i{width}"] * (bits * count // width)
 
 # %% ../../nbs/lower/00_emitter.ipynb #9ad16d8c
-def guarded(
-    condition: Register, run: Callable[[], Sequence[Register] | None], otherwise: Sequence[Register] = ()
-) -> list[Register]:
-    "Call `run` under `condition`. Gives its results there, and `otherwise` elsewhere."
+Body = Callable[[], Sequence[Register] | None]
+
+
+def guarded(condition: Register, run: Body, otherwise: Sequence[Register] = (), rare: bool = False) -> list[Register]:
+    "Call `run` under `condition`, out of line if that is `rare`. Gives its results there, and `otherwise` elsewhere."
     code = condition.code
     if condition.number is not None:
         return list((run() or ()) if condition.number else otherwise)
     before, inside, after = code.label, code.fresh("then"), code.fresh("join")
-    code.do(f"br {condition}, label %{inside}, label %{after}")
+    code.do(f"br {condition}, label %{inside}, label %{after}" + ', !prof !{!"branch_weights", i32 1, i32 9999}' * rare)
     code.start(inside)
     with code.scope():
         results = run() or ()
@@ -267,16 +269,18 @@ def guarded(
     return [code.emit(yes.type, f"phi {yes.type} [{yes.name}, %{inside}], [{no.name}, %{before}]") for yes, no in pairs]
 
 # %% ../../nbs/lower/00_emitter.ipynb #dadae834
-def skippable(condition: Register, run: Callable[[], None], floor: int) -> None:
-    "Call `run` under a condition that all threads agree on, along with all that only it needs."
+def skippable(
+    condition: Register, run: Body, floor: int, otherwise: Sequence[Register] = (), rare: bool = False
+) -> list[Register]:
+    "As `guarded`, but all that only `run` needs is skipped with it. If that holds a shuffle, all threads must agree."
     code = condition.code
 
-    def body() -> None:
-        start = len(code.lines)
-        run()
+    def body() -> Sequence[Register] | None:
+        start, results = len(code.lines), run()
         code.sinks.append(Sink(start, len(code.lines), floor, condition.number is not None))
+        return results
 
-    guarded(condition, body)
+    return guarded(condition, body, otherwise, rare)
 
 # %% ../../nbs/lower/00_emitter.ipynb #c98e6cca
 class Sink(NamedTuple):

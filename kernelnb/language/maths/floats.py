@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Tile', 'INF', 'NAN', 'Format', 'format_of', 'like', 'fma', 'cases', 'clamp', 'as_real', 'real', 'wide', 'bits_of',
-           'with_sign', 'is_ordinary', 'power_of_two', 'split', 'scaled', 'times_power_of_two', 'polynomial', 'Pair']
+__all__ = ['Tile', 'INF', 'NAN', 'Format', 'format_of', 'like', 'fma', 'cases', 'rarely', 'clamp', 'as_real', 'real', 'wide',
+           'bits_of', 'with_sign', 'is_ordinary', 'power_of_two', 'split', 'scaled', 'times_power_of_two', 'polynomial',
+           'Pair']
 
 # %% ../../../nbs/language/maths/01_floats.ipynb #0c04b1e0
 import functools
@@ -19,10 +20,12 @@ from typing import Any, NamedTuple
 
 from ...base.errors import CompilationError
 from ...base.types import ScalarType, float32, float64, int32, int64
+from ...ir import ops
 from ...ir.builder import fitted
 from .. import core as tl
 from ..constants import unwrap
 from .fitting import Exact, fit, precisely
+from ..tensors import emit
 
 # %% ../../../nbs/language/maths/01_floats.ipynb #a6d171fa
 Tile = Any  # a tensor of the language, which may be a scalar; where an operand, also a Python number
@@ -53,6 +56,11 @@ def cases(value: Tile, *exceptions: tuple[Tile, Tile]) -> Tile:
     for condition, result in exceptions:
         value = tl.where(condition, like(result, value), value)
     return value
+
+
+def rarely(condition: Tile, exceptional: tuple[Tile, ...], usual: tuple[Tile, ...]) -> tuple[Tile, ...]:
+    "`where` for several tiles of one shape. A thread skips the work on `exceptional` unless it needs it."
+    return tuple(emit(ops.SELECT, condition, yes, no, rare=True) for yes, no in zip(exceptional, usual))
 
 
 def clamp(x: Tile, low: float, high: float) -> Tile:
