@@ -59,9 +59,10 @@ def spread_warps(instruction: MatrixInstruction, shape: Shape, warps: int, whole
     return tuple(steps)
 
 # %% ../../nbs/layout/05_matrix.ipynb #78f05a98
-def multiply_add(warp_size: int) -> MatrixInstruction:
-    "Ordinary arithmetic, in the form of a matrix instruction."
-    rows = down(*(1 << bit for bit in range(log2(warp_size) - 3)))
-    a = Fragment((), across(0, 0, 0) + rows)
-    b = Fragment(across(1, 2), across(4, 8, 16) + down(0) * len(rows))
-    return MatrixInstruction("fma", warp_size // 8, 32, 1, a, b, Fragment(across(1, 2), across(4, 8, 16) + rows))
+def multiply_add(warp_size: int, columns: int = 32) -> MatrixInstruction:
+    "Ordinary arithmetic, in the form of a matrix instruction, for a result that has `columns` columns."
+    sideways = across(*(step for step in (4, 8, 16) if step < columns))
+    rows = down(*(1 << bit for bit in range(log2(warp_size) - len(sideways))))
+    a = Fragment((), across(0) * len(sideways) + rows)
+    b, c = (Fragment(across(1, 2), sideways + steps) for steps in (down(0) * len(rows), rows))
+    return MatrixInstruction("fma", 1 << len(rows), 4 << len(sideways), 1, a, b, c)

@@ -75,7 +75,7 @@ def _multiply_adds(a: Tile, b: Tile, c: Tile) -> Tile:
 
 def plain_product(low: Lowering, dot: Op) -> Tile:
     "A dot by ordinary multiply-adds."
-    return tile_product(low, dot, multiply_add(low.target.warp_size), _multiply_adds)
+    return tile_product(low, dot, multiply_add(low.target.warp_size, dot.result.type.shape[-1]), _multiply_adds)
 
 # %% ../../nbs/lower/10_dots.ipynb #3ec3784d
 def slice_read(dot: Op, name: str, target: Target) -> tuple[Layout, Transfer]:
@@ -87,7 +87,8 @@ def slice_read(dot: Op, name: str, target: Target) -> tuple[Layout, Transfer]:
 
 
 def lower_sliced_dot(low: Lowering, op: Op) -> Sequence[Tile]:
-    code, depth, instruction = low.code, op.attrs["depth"], multiply_add(low.target.warp_size)
+    code, depth = low.code, op.attrs["depth"]
+    instruction = multiply_add(low.target.warp_size, op.result.type.shape[-1])
 
     def read(name: str, iteration: Register) -> Held:
         layout, plan = slice_read(op, name, low.target)

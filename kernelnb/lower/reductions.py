@@ -8,6 +8,8 @@ __all__ = ['Partials', 'REDUCTIONS', 'Prefix', 'combine', 'lower_reduce', 'prefi
 # %% ../../nbs/lower/08_reductions.ipynb #bcb8258f
 from collections.abc import Sequence
 
+from ..passes.scalar.narrow_extremes import extreme_step
+
 from ..ir import ops
 from ..ir.core import Op
 from ..layout.bits import Bases, table
@@ -52,6 +54,16 @@ def _over_registers(low: Lowering, op: Op, partials: Partials, bases: Bases) -> 
     return partials
 
 
+def _over_pairs(low: Lowering, op: Op, partials: Partials, bases: Bases, pair: int) -> Partials:
+    "As `_over_registers`, two registers at a time: those that differ by `pair`, and share a word."
+    words = {flat: items + partials[flat | pair] for flat, items in partials.items() if not flat & pair}
+    for basis in bases:
+        if basis in words:
+            both = ((flat, [word, words[flat | basis]]) for flat, word in words.items() if not flat & basis)
+            words = {flat: low.run(op.regions[0], operands)[0] for flat, operands in both}
+    return {flat | pair * half: [item] for flat, word in words.items() for half, item in enumerate(word)}
+
+
 def _over_lanes(low: Lowering, op: Op, items: Tile, bits: Sequence[int]) -> Tile:
     if bits and (native := low.native_reduction(op, items, sum(1 << bit for bit in bits))):
         return native
@@ -63,8 +75,10 @@ def _over_lanes(low: Lowering, op: Op, items: Tile, bits: Sequence[int]) -> Tile
 @REDUCTIONS.of(ops.REDUCE)
 def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     layout, axis = op.operands[0].type.layout, op.attrs["axis"]
-    bases = axis_bases(layout.shape, axis)
-    partials = _over_registers(low, op, _partials(low, op), bases)
+    bases, partials = axis_bases(layout.shape, axis), _partials(low, op)
+    if layout.registers and partials[0][0].type in ("half", "bfloat") and extreme_step(op):
+        partials = _over_pairs(low, op, partials, bases, layout.registers[0])
+    partials = _over_registers(low, op, partials, bases)
     lanes = [bit for bit, basis in enumerate(layout.lanes) if basis in bases]
     partials = {flat: _over_lanes(low, op, items, lanes) for flat, items in partials.items()}
     if "scratch" in op.attrs:

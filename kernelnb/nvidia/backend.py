@@ -6,6 +6,8 @@
 __all__ = ['PIPELINE', 'RULES', 'has_tma_without_tcgen05', 'passes', 'lower']
 
 # %% ../../nbs/nvidia/20_backend.ipynb #c50f54b7
+from ..passes.scalar.narrow_extremes import narrow_extremes
+
 from ..base.targets import Target
 from ..ir.contracts import Step, passes_for
 from ..ir.core import Kernel, Pass
@@ -48,6 +50,7 @@ PIPELINE: list[Pass | Step] = [
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,
     cast_small_integers,
+    narrow_extremes,
     Step(swap_operands, when="wgmma"),
     Step(select_wgmma, when="wgmma"),
     Step(select_tcgen05, when="tcgen05"),

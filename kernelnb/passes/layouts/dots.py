@@ -164,7 +164,7 @@ def use_instruction(kernel: Kernel, dot: Op, instruction: MatrixInstruction, who
     kernel.remark(dot, "dot", f"this dot uses {instruction.name}")
 
 # %% ../../../nbs/passes/layouts/00_dots.ipynb #2a0903ee
-MOST_UNROLLED = 3072  # of one thread's multiply-adds and elements of operands, together
+MOST_UNROLLED = 192  # one thread's elements of both operands; with more than its registers hold, it would spill
 ITERATION_PRODUCTS, DEEPEST_SLICE = 512, 16  # enough to hide the cost of an iteration, on few enough registers
 
 
@@ -179,10 +179,10 @@ def use_multiply_add(kernel: Kernel, dot: Op, reason: str) -> None:
     "Commit `dot` to ordinary arithmetic."
     widen_operands(dot, dot.result.type.element)
     kernel.remark(dot, "dot", f"this dot cannot use matrix instructions: {reason}", missed=True)
-    instruction, build = multiply_add(kernel.chip.warp_size), Builder.before(dot)
+    instruction, build = multiply_add(kernel.chip.warp_size, dot.result.type.shape[-1]), Builder.before(dot)
     attrs = dot.attrs | dot_attributes(kernel, dot, instruction)
     sums, k = attrs["layout"].register_count, dot["a"].type.shape[-1]
-    if k == 1 or sums * k + attrs["a_layout"].register_count + attrs["b_layout"].register_count <= MOST_UNROLLED:
+    if k == 1 or attrs["a_layout"].register_count + attrs["b_layout"].register_count <= MOST_UNROLLED:
         return use_instruction(kernel, dot, instruction)
     depth = min(max(ITERATION_PRODUCTS // sums, 1), DEEPEST_SLICE, k)
     a, b = _as_buffer(dot["a"], build), _as_buffer(dot["b"], build)

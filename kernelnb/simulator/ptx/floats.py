@@ -284,3 +284,14 @@ def _convert(op: Op) -> Execute:
         return convert(bits).view(extended).astype(out, copy=False)
 
     return compute(function, result, out, slots, dtypes, parts=0)
+
+
+@instruction("cvt.pack")
+def _pack(op: Op) -> Execute:
+    op.one_of("sat")
+    info, _, _ = np.iinfo(dtype_of(op.one_of("[su]8"))), op.one_of("s32"), op.one_of("b32")
+
+    def function(high: np.ndarray, low: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        return rest << 16 | (high.clip(info.min, info.max) & 255) << 8 | low.clip(info.min, info.max) & 255
+
+    return lanewise(op, function, "b32", "s32", "s32", "s32", parts=0)
