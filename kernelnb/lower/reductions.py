@@ -8,8 +8,6 @@ __all__ = ['Partials', 'REDUCTIONS', 'Prefix', 'combine', 'lower_reduce', 'prefi
 # %% ../../nbs/lower/08_reductions.ipynb #bcb8258f
 from collections.abc import Sequence
 
-from ..passes.scalar.narrow_extremes import extreme_step
-
 from ..ir import ops
 from ..ir.core import Op
 from ..layout.bits import Bases, table
@@ -18,6 +16,7 @@ from .conversions import exchange, pick, shuffled
 from .emitter import Register
 from .lowering import Lowering, Rules, Tile, bit_is_set, linear
 from ..passes.memory.scratch import exchanges
+from ..passes.scalar.narrow_extremes import extreme_step
 
 # %% ../../nbs/lower/08_reductions.ipynb #77cc72a4
 Partials = dict[int, Tile]  # by flat index: one register from each of the op's tiles

@@ -6,8 +6,6 @@
 __all__ = ['PIPELINE', 'RULES', 'has_tma_without_tcgen05', 'passes', 'lower']
 
 # %% ../../nbs/nvidia/20_backend.ipynb #c50f54b7
-from ..passes.scalar.narrow_extremes import narrow_extremes
-
 from ..base.targets import Target
 from ..ir.contracts import Step, passes_for
 from ..ir.core import Kernel, Pass
@@ -38,6 +36,7 @@ from ..passes.common import CLOSING, LAYOUTS, OPENING
 from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.steps import pipeline_loops
 from ..passes.scalar.invariants import hoist_invariants
+from ..passes.scalar.narrow_extremes import narrow_extremes
 from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/nvidia/20_backend.ipynb #f64ebbe4

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ..analysis.assembly import runs_once
 from ..base.errors import CompilationError
-from ..base.types import ScalarType, float8e4nv, float16, float64, int32, int64, uint32
+from ..base.types import ScalarType, bfloat16, float8e4nv, float16, float32, float64, int32, int64, uint32
 from ..ir import machine_ops, ops
 from ..ir.core import Kernel, Op
 from ..layout.bits import table
@@ -75,6 +75,8 @@ class PtxLowering(Lowering):
         return ptx(self.code, text, *operands, results=["float"], pure=True)[0]
 
     def native_cast(self, items: Tile, source: ScalarType, to: ScalarType) -> Tile | None:
+        if source in (float16, bfloat16, float32) and to.is_int() and to.bits == 8 and len(items) >= 4:
+            return instructions.byte_cast(cast(self, items, source, float32), to.is_int_signed())
         if not self.target.has("fp8"):
             return None
         if source is float8e4nv and to is not float16:

@@ -20,10 +20,8 @@ TINY, HUGE = 2.0**-126, 2.0**126
 LEAST_SHARED = 8  # with fewer elements for each divisor, the careful reciprocal costs more than it saves
 
 
-def _times_reciprocal(builder: Builder, dividend: Value, divisor: Value, scale: Value | None = None) -> Value:
+def _times_reciprocal(builder: Builder, dividend: Value, divisor: Value) -> Value:
     reciprocal = builder(ops.DIV, builder.constant(1, divisor.type), divisor, precise=True)
-    if scale:  # after the reciprocal, whose branches the scaled tile would otherwise wait through in registers
-        dividend = builder(ops.MUL, dividend, builder.spread(scale, dividend.type.shape))
     return builder(ops.MUL, dividend, builder.spread(reciprocal, dividend.type.shape))
 
 
@@ -46,7 +44,8 @@ def _by_rows(builder: Builder, op: Op, divisor: Value) -> Value:
     tiny, huge, up, down, scale = (builder.constant(each, divisor.type) for each in (TINY, HUGE, 2**24, 0.25, 1))
     scale = builder(ops.SELECT, builder(ops.LT, size, tiny), up, scale)
     scale = builder(ops.SELECT, builder(ops.LT, huge, size), down, scale)
-    return _times_reciprocal(builder, op["left"], builder(ops.MUL, divisor, scale), scale)
+    dividend = builder(ops.MUL, op["left"], builder.spread(scale, op.result.type.shape))
+    return _times_reciprocal(builder, dividend, builder(ops.MUL, divisor, scale))
 
 
 def _quotient(kernel: Kernel, op: Op) -> Value | None:
