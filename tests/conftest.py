@@ -13,12 +13,11 @@ import os
 import pytest
 
 import kernelnb
-from kernelnb.base.targets import TARGETS
 from tests.support.gpu import run_on_gpu
-from tests.support.places import places
+from tests.support.places import DISTINCT, places
 
 QUICK = ("interpreter", "sm_90", "gfx942")
-PLACES = places(QUICK, [name for name in TARGETS if name not in QUICK])
+PLACES = places(QUICK, [name for name in DISTINCT if name not in QUICK])
 
 
 @pytest.fixture(scope="session", autouse=True)

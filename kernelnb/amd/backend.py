@@ -16,6 +16,7 @@ from .machine import BASICS, AmdLowering
 from .operands import lay_out_operands
 from .printing import PRINTING, add_log
 from .scaled_dots import SCALED_DOTS, claim_scaled_dots, select_scaled_dots
+from .toolchain import llvm_features
 from ..base.errors import OutOfResources
 from ..base.targets import Target
 from ..ir.contracts import Step, passes_for
@@ -73,5 +74,5 @@ def lower(kernel: Kernel) -> str:
     add_log(kernel)
     low = AmdLowering(kernel, RULES)
     if low.orders_global and kernel.chip.has("store_counter"):
-        attributes.append('"target-features"="+wavefrontsize32,+cumode"')
+        attributes.append(f'"target-features"="{llvm_features(kernel.chip)},+cumode"')
     return lower_module(low, "amdgpu_kernel", " ".join(attributes))

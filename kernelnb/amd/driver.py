@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..base.devices import Device
-from ..base.errors import OutOfResources, ToolchainError
-from ..base.targets import TARGETS, Target
+from ..base.errors import LaunchError, OutOfResources, ToolchainError
+from ..base.targets import TARGETS, Target, find_target
 
 # %% ../../nbs/amd/91_driver.ipynb #9a423d69
 def check(reply: tuple[Any, ...]) -> Any:
@@ -55,12 +55,14 @@ def device_of(address: int) -> int:
 # %% ../../nbs/amd/91_driver.ipynb #6af81f02
 def choose_target(architecture: str, forced: Target | None = None) -> Target:
     name = architecture.partition(":")[0]
-    if name not in TARGETS:
+    try:
+        target = find_target(name)
+    except LaunchError:
         known = ", ".join(target.name for target in TARGETS.values() if target.vendor == "amd")
-        raise ToolchainError(f"this GPU is {name}, and kernelnb supports {known}")
-    if forced and forced.name != name:
+        raise ToolchainError(f"this GPU is {name}, and kernelnb supports {known}") from None
+    if forced and forced.processor != target.processor:
         raise ToolchainError(f"a {name} GPU cannot run code for {forced}")
-    return TARGETS[name]
+    return forced or target
 
 # %% ../../nbs/amd/91_driver.ipynb #8d3b939e
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # the HIP_LAUNCH_PARAM tags

@@ -6,7 +6,8 @@
 __all__ = ['TARGETS', 'Target', 'find_target']
 
 # %% ../../nbs/base/02_targets.ipynb #91d49eee
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 from .errors import LaunchError
 
@@ -26,6 +27,9 @@ class Target:
     capability: int = 0  # NVIDIA's compute capability: 90 for 9.0
     most_warps: int = 64  # that one SM holds at once
     most_programs: int = 32
+    ptx: int = 88  # the version of PTX that we write for it: 88 for 8.8
+    cuda: int = 13  # the release of CUDA whose driver is to load its code
+    nearest: str = ""  # for a chip that is not in the table, the one whose record it borrows
 
     def has(self, feature: str) -> bool:
         return feature in self.features
@@ -34,11 +38,11 @@ class Target:
         return self.name
 
 # %% ../../nbs/base/02_targets.ipynb #51af6ae2
-def _nvidia(capability: int, shared_kib: int, warps: int, programs: int, features: str) -> Target:
+def _nvidia(capability: int, shared_kib: int, warps: int, programs: int, features: str, ptx: int = 88) -> Target:
     name, named = f"sm_{capability}", frozenset(f"mma async_copy {features}".split())
     processor = name + "a" * (capability >= 90)  # the suffix admits the instructions that later chips may lack
-    figures = dict(capability=capability, most_warps=warps, most_programs=programs)
-    return Target(name, "nvidia", processor, 32, shared_kib * 1024, named, 32, (), **figures)
+    chip = Target(name, "nvidia", processor, 32, shared_kib * 1024, named, capability=capability, ptx=ptx)
+    return replace(chip, most_warps=warps, most_programs=programs)
 
 
 def _cdna(name: str, shared_kib: int, features: str, banks: int = 32, phase: tuple[int, ...] = (1, 2, 20)) -> Target:
@@ -50,33 +54,64 @@ def _rdna(name: str, features: str, phase: tuple[int, ...] = ()) -> Target:
     return Target(name, "amd", name, 32, 64 * 1024, frozenset(f"wmma {features}".split()), 32, phase)
 
 # %% ../../nbs/base/02_targets.ipynb #c8da65d0
-_HOPPER = "fp8 bulk_copy stmatrix"  # what it handed on to later chips
+_HOPPER = "fp8 bulk_copy stmatrix setmaxnreg"  # what it handed on to later chips
+_BLACKWELL = f"{_HOPPER} tcgen05 float_pairs"
 _CDNA3 = "mfma_int8 atomic_bf16_pairs"
 _CDNA4 = f"{_CDNA3} fp8 mfma_long scaled_mfma direct_loads transposed_reads row_swaps"
-_RDNA4 = "fp8 atomic_f16_pairs atomic_bf16_pairs split_counters temporal_hints ids_in_temporaries"
+_RDNA3 = "wmma_repeats store_counter fake16"
+_RDNA4 = "fp8 scalar_floats atomic_f16_pairs atomic_bf16_pairs split_counters temporal_hints ids_in_temporaries"
 
 TARGETS = {
     target.name: target
     for target in (
         _nvidia(80, 163, 64, 32, ""),
         _nvidia(86, 99, 48, 16, ""),
+        _nvidia(87, 163, 48, 16, ""),
         _nvidia(89, 99, 48, 24, "fp8"),
         _nvidia(90, 227, 64, 32, f"{_HOPPER} wgmma"),
-        _nvidia(100, 227, 64, 32, f"{_HOPPER} tcgen05 tcgen05_int8 float_pairs"),
+        _nvidia(100, 227, 64, 32, f"{_BLACKWELL} tcgen05_int8 stochastic_rounding"),
+        _nvidia(103, 227, 64, 32, f"{_BLACKWELL} stochastic_rounding"),
+        _nvidia(110, 227, 48, 24, f"{_BLACKWELL} tcgen05_int8", ptx=90),
         _nvidia(120, 99, 48, 24, f"{_HOPPER} scaled_mma"),
+        _nvidia(121, 99, 48, 24, f"{_HOPPER} scaled_mma"),
         _cdna("gfx90a", 64, "mfma_flushes"),
         _cdna("gfx942", 64, f"{_CDNA3} fp8_fnuz mfma_tf32"),
         _cdna("gfx950", 160, _CDNA4, banks=64, phase=(1, 2, 12, 20)),
-        _rdna("gfx1100", "wmma_repeats store_counter", phase=(1, 2, 20)),
-        _rdna("gfx1201", _RDNA4),
+        *(_rdna(name, _RDNA3, phase=(1, 2, 20)) for name in ("gfx1100", "gfx1101", "gfx1102")),
+        *(_rdna(name, f"{_RDNA3} scalar_floats", phase=(1, 2, 20)) for name in ("gfx1150", "gfx1151")),
+        *(_rdna(name, _RDNA4) for name in ("gfx1201", "gfx1200")),
     )
 }
 
+# %% ../../nbs/base/02_targets.ipynb #1802eb60
+_ONE_CHIP = frozenset({"tcgen05_int8", "stochastic_rounding"})
+_ONE_FAMILY = _ONE_CHIP | {"wgmma", "tcgen05", "scaled_mma", "setmaxnreg"}
+
+
+def _nearest_nvidia(capability: int) -> Target | None:
+    if not (earlier := [chip for chip in TARGETS.values() if 0 < chip.capability < capability]):
+        return None
+    near = max(earlier, key=lambda chip: chip.capability)
+    family = [chip for chip in earlier if chip.capability // 10 == near.capability // 10]
+    related = capability // 10 == near.capability // 10 and capability > 100
+    near = replace(near, nearest=near.name, shared_bytes=min(chip.shared_bytes for chip in family))
+    processor, lost = (f"{family[0]}f", _ONE_CHIP) if related else (family[0].name, _ONE_FAMILY)
+    return replace(
+        near, name=f"sm_{capability}", capability=capability, processor=processor, features=near.features - lost
+    )
+
+
+def _nearest(name: str) -> Target | None:
+    if re.fullmatch(r"sm_([89]\d|1\d\d)", name):
+        return _nearest_nvidia(int(name[3:]))
+    family = [chip for chip in TARGETS.values() if chip.has("wmma") and re.fullmatch(rf"{chip.name[:-1]}\d", name)]
+    return replace(family[-1], name=name, processor=name, nearest=family[-1].name) if family else None
+
 
 def find_target(name: str | Target) -> Target:
-    "The record for a chip's name."
+    "The record for a chip's name: its own, or one borrowed from the nearest chip in the table."
     if isinstance(name, Target):
         return name
-    if not isinstance(name, str) or name not in TARGETS:
+    if not isinstance(name, str) or not (target := TARGETS.get(name) or _nearest(name)):
         raise LaunchError(f"unknown target {name!r}; choose one of {', '.join(TARGETS)}")
-    return TARGETS[name]
+    return target

@@ -155,6 +155,11 @@ def _debug_information(low: Lowering, entry: str) -> list[str]:
 def lower_module(low: Lowering, convention: str, attributes: str, extra_parameters: Sequence[str] = ()) -> str:
     "Lower the kernel's body, and wrap it as an LLVM module."
     kernel, code = low.kernel, low.code
+    if nearest := kernel.chip.nearest:
+        message = (
+            f"kernelnb has no record of {kernel.chip}, so this is the code for {nearest}, as far as it carries over"
+        )
+        kernel.remark(next(iter(kernel.body)), "target", message, missed=True)
     entry = kernel.attrs["entry"] = "kernel_" + re.sub(r"[^A-Za-z0-9_]", "_", kernel.name)
     types = [llvm_type(argument.type) for argument in kernel.body.arguments]
     parameters = [Register(code, "i8" if type == "i1" else type, f"%a{index}") for index, type in enumerate(types)]

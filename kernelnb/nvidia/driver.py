@@ -14,7 +14,7 @@ from typing import Any
 
 from ..base.devices import Device
 from ..base.errors import OutOfResources, ToolchainError
-from ..base.targets import TARGETS, Target
+from ..base.targets import TARGETS, Target, find_target
 
 # %% ../../nbs/nvidia/91_driver.ipynb #112735a2
 def check(reply: tuple[Any, ...]) -> Any:
@@ -54,17 +54,14 @@ def device_of(address: int) -> int:
 # %% ../../nbs/nvidia/91_driver.ipynb #396d5907
 def choose_target(capability: int, forced: Target | None = None) -> tuple[Target, str]:
     "The target for a chip of this compute capability (90 for Hopper), and the form in which to load its code."
-    native = f"sm_{capability}"
-    ours = [target for target in TARGETS.values() if target.vendor == "nvidia"]
-    usable = [t for t in ours if t.capability == capability or (t.processor[-1] != "a" and t.capability < capability)]
-    if not usable:
-        raise ToolchainError(f"this GPU is {native}, and the oldest that kernelnb supports is sm_80")
+    if capability < 80:
+        raise ToolchainError(f"this GPU is sm_{capability}, and the oldest that kernelnb supports is sm_80")
+    own = find_target(f"sm_{capability}")
+    usable = [*(t for t in TARGETS.values() if 0 < t.capability < capability and t.processor[-1] != "a"), own]
     if forced and forced not in usable:
-        raise ToolchainError(
-            f"an {native} GPU cannot run code for {forced}; choose one of {', '.join(map(str, usable))}"
-        )
-    target = forced or usable[-1]
-    return target, "cubin" if target.capability == capability else "ptx"
+        raise ToolchainError(f"an {own} GPU cannot run code for {forced}; choose one of {', '.join(map(str, usable))}")
+    target = forced or own
+    return target, "cubin" if target == own and not own.nearest else "ptx"
 
 # %% ../../nbs/nvidia/91_driver.ipynb #b69b882b
 _PROPERTIES = {

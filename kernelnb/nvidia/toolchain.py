@@ -24,7 +24,7 @@ def recipe(target: Target) -> Recipe:
     return Recipe(
         "nvptx64-nvidia-cuda",
         target.processor,
-        features="+ptx88",
+        features=f"+ptx{target.ptx}",
         passes=(),
         level=1,
         flags=("-nvptx-short-ptr",),

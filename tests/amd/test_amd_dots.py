@@ -15,6 +15,7 @@ from kernelnb.ir import machine_ops, ops
 from kernelnb.layout.named import swizzled, tiled
 from tests.amd import amd_beside_triton
 from tests.amd.test_amd_matrix_tables import CHIPS, INDEX, rows
+from tests.support.places import DISTINCT_AMD
 
 
 @kernelnb.jit
@@ -145,7 +146,7 @@ def chain(a, b, c, out, M: tl.constexpr, ON_THE_LEFT: tl.constexpr):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("on_the_left", [True, False])
-@pytest.mark.parametrize("chip", [name for name in TARGETS if name.startswith("gfx")])
+@pytest.mark.parametrize("chip", DISTINCT_AMD)
 def test_chained_dots_stay_in_registers(chip, on_the_left):
     a, b, c = (integers(i, shape, np.float16) for i, shape in enumerate([(64, 32), (32, 64), (64, 64)]))
     out, first = np.zeros((64, 64), np.float32), a.astype(np.float32) @ b

@@ -15,6 +15,7 @@ from kernelnb.base.targets import TARGETS
 from kernelnb.kernels.gallery import CASES
 from kernelnb.simulator.amdgcn import machine as amdgcn_machine
 from kernelnb.simulator.amdgcn.assembly import parse_listing
+from tests.support.places import DISTINCT_AMD
 
 
 def forms_run_by(name, *options):
@@ -31,7 +32,7 @@ def forms_run_by(name, *options):
 
 if __name__ == "__main__":
     ours = forms_run_by("test_amd_dots.py", "-k", "not swizzled and not triton")
-    for target in (target for target in TARGETS.values() if target.vendor == "amd"):
+    for target in map(TARGETS.get, DISTINCT_AMD):
         for case in CASES.values():
             ours |= {instruction.form for instruction in parse_listing(case.small().compile(target).assembly).code}
     left = ours - forms_run_by("test_triton_in_amd_simulator.py")

@@ -13,11 +13,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 from kernelnb.base.memory import region_of
-from kernelnb.base.targets import TARGETS
 from kernelnb.simulator.amdgcn.floats import larger, smaller
 from kernelnb.simulator.run import run_assembly
+from tests.support.places import DISTINCT_AMD
 
-CHIPS = [name for name, target in TARGETS.items() if target.vendor == "amd"]
+CHIPS = DISTINCT_AMD
 INTEGERS = {f"i{bits}": np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
 FLOATS = {"half": np.dtype("f2"), "bfloat": np.dtype(bfloat16), "float": np.dtype("f4"), "double": np.dtype("f8")}
 TYPES, THREADS = INTEGERS | FLOATS, 64

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz
 
-from kernelnb.base.targets import TARGETS, find_target
+from kernelnb.base.targets import find_target
+from tests.support.places import DISTINCT_AMD
 from tests.support.triton_harness import triton_assembly, triton_case
 from tests.support.yardstick_cases import CASES, aligned, blank, load_kernels, matmul, rand, wide
 
-CHIPS = [name for name, target in TARGETS.items() if target.vendor == "amd"]
+CHIPS = DISTINCT_AMD
 
 
 @pytest.mark.slow

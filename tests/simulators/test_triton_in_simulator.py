@@ -55,7 +55,7 @@ def test_right_answers(name, chip, compiler):
 def family(form):
     "A form without the modifiers that only give a size, or that have no effect on a result."
     form = re.sub(r"(?<=\.m64n)\d+|(?<=\.x)\d+(?=\..*b32)", "N", form)
-    return re.sub(r"::cta\b|::cluster\b|\.uni\b|\.nc\b|\.L[12]::\w+", "", form)
+    return re.sub(r"::cta\b|::cluster\b|\.uni\b|\.nc\b|\.L[12]::\w+|\.scale_vec::.X|\.block\d\d", "", form)
 
 
 def unvouched():

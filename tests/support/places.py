@@ -4,6 +4,14 @@ import os
 
 import pytest
 
+from kernelnb.base.targets import TARGETS
+
+# Whole suites run on one chip for each set of features. tests/chips has what is particular to the others.
+_NARROW = {"tcgen05_int8", "stochastic_rounding"}  # features that one test covers
+_FIRSTS = {chip.features - _NARROW: name for name, chip in reversed(TARGETS.items())}
+DISTINCT = [name for name in TARGETS if name in _FIRSTS.values()]
+DISTINCT_AMD = [name for name in DISTINCT if TARGETS[name].vendor == "amd"]
+
 
 def places(quick, slow):
     """Parameters for the `place` fixture: these, with their marks, and the GPU."""

@@ -37,6 +37,9 @@ def select_tcgen05(kernel: Kernel) -> None:
     for dot in kernel.find(ops.DOT):
         if fit_types(dot, kernel.chip) or dot["a"].type.element is float64 or not fits_tensor_memory(kernel, dot):
             continue
+        if dot["a"].type.element.is_int() and not kernel.chip.has("tcgen05_int8"):
+            kernel.remark(dot, "dot", f"on {kernel.chip}, tcgen05 does not multiply integers")
+            continue
         if dot.result.type.element.bits < 32:
             widen_accumulator(dot, float32)
         pad_depth(dot, 32 // dot["a"].type.element.bytes)

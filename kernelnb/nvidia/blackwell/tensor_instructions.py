@@ -156,7 +156,7 @@ def _issue(low: Lowering, op: Op) -> None:
     height, width, step = min(rows, 128), min(columns, 256), 32 // op["a"].type.element.bytes
     groups = (32 if kind == "mxf8f6f4" else 64) // op.attrs["group"] if op.get("a_scale") else 0  # in one instruction
     keep = low.scalar(op["use_accumulator"]) if op.get("use_accumulator") else low.true
-    head = f"tcgen05.mma.cta_group::1.kind::{kind}" + f".block_scale.scale_vec::{groups}X" * bool(groups)
+    head = f"tcgen05.mma.cta_group::1.kind::{kind}" + f".block_scale.block{op.attrs.get('group')}" * bool(groups)
     text = f"{head} [$0], {'[$1]' if in_tensor_memory(op['a']) else '$1'}, $2, $3, {'[$5], [$6], ' * bool(groups)}$4;"
     for row in range(0, rows, height):
         for column in range(0, columns, width):

@@ -222,7 +222,8 @@ def lower_bulk_load(low: Lowering, op: Op) -> None:
     def issue(*blocks: Register) -> None:
         for address, coordinates in copies:
             rank = len(coordinates)
-            form = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            space = "shared::cluster" if blocks else "shared::cta"
+            form = f"cp.async.bulk.tensor.{rank}d.{space}.global.mbarrier::complete_tx::bytes"
             places = f"[$0], [$1, {operands(3, rank)}], [$2]"
             text = f"{form}.multicast::cluster {places}, ${rank + 3};" if blocks else f"{form} {places};"
             ptx(code, text, address, tensor_map(low, op), low.scalar(op["barrier"]), *coordinates, *blocks)

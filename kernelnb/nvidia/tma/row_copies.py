@@ -95,7 +95,7 @@ def lower_gather(low: Lowering, op: Op) -> None:
     if not (window := row_window(op)):
         lower_bulk_load(low, op)
         return
-    form = "tile::gather4.shared::cluster.global.mbarrier::complete_tx::bytes"
+    form = "tile::gather4.shared::cta.global.mbarrier::complete_tx::bytes"
     _issue(low, op, window, f"{form} [$0], [$1, {operands(2, 5)}], [$7];", low.scalar(op["barrier"]))
 
 

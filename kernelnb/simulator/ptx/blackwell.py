@@ -176,10 +176,10 @@ def _accumulate(
 # %% ../../../nbs/simulator/ptx/12_blackwell.ipynb #629fc725
 @instruction("tcgen05.mma")
 def _multiply(op: Op) -> Execute:
-    op.requires("tcgen05")
     op.one_of("cta_group::1")
     op.take("collector::a::(fill|use|lastuse|discard)")
     kind = op.one_of(*(f"kind::{name}" for name in _TYPES))[6:]
+    op.requires("tcgen05_int8" if kind == "i8" else "tcgen05")
     d, a, b, description, *scales, accumulates = op.operands
     scales = [scale for scale in scales if not isinstance(scale, list) or set(scale) != {"0"}]  # no lane is disabled
     usual = 2 if kind.startswith("mxf4") else 1

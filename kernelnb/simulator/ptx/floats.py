@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FORMATS', 'exact_sum', 'round_to', 'flush', 'extremum', 'split_nibbles']
+__all__ = ['FORMATS', 'exact_sum', 'round_to', 'flush', 'extremum', 'split_nibbles', 'float_result']
 
 # %% ../../../nbs/simulator/ptx/05_floats.ipynb #535bc99e
 import math
@@ -186,20 +186,15 @@ def _sign(op: Op) -> Execute:
     return _floating(op, _float_type(op)[0], functions[op.name])
 
 # %% ../../../nbs/simulator/ptx/05_floats.ipynb #73151909
-@instruction("setp", "set", floats=True)
+@instruction("setp", floats=True)
 def _compare(op: Op) -> Execute:
     test, ftz = COMPARISONS[op.one_of(*COMPARISONS)], op.take("ftz")
-    result = op.type() if op.name == "set" else "pred"
     type, format = _float_type(op)
 
     def each(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = a.view(FORMATS[format]), b.view(FORMATS[format])
         return test(flush(a), flush(b)) if ftz else test(a, b)
 
-    if op.name == "set":  # true is 1.0, or all ones
-        one = np.ones(1, FORMATS[result.removesuffix("x2")]) if "f" in result else None
-        one = ~np.zeros(1, STORAGE[bits_of(result) // (1 + (type != format))]) if one is None else one
-        return lanewise(op, lambda a, b: np.where(each(a, b), one, np.zeros_like(one)), result, type, type)
     if type == format:
         return set_predicates(op, type, [each, lambda a, b: ~each(a, b)])
     return set_predicates(op, type, [lambda a, b, half=half: each(a, b)[half::2].copy() for half in (0, 1)])
@@ -229,7 +224,7 @@ def split_nibbles(data: np.ndarray) -> np.ndarray:
     return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
 
 
-def _float_result(op: Op, format: str, mode: str) -> Callable:
+def float_result(op: Op, format: str, mode: str) -> Callable:
     finite, clamp = bool(op.take("satfinite")), _clamp(op)
     bits = STORAGE[8 * np.dtype(FORMATS[format]).itemsize]
     nan = {"e2m1": 7, "e2m3": 31, "e3m2": 31, "ue8m0": 255}.get(format, np.iinfo(bits).max >> 1)
@@ -249,7 +244,7 @@ def _conversion(op: Op, to: str, source: str) -> Callable:
     format, from_format = to.removesuffix("x2"), source.removesuffix("x2")
     if from_format not in FORMATS:
         if format in FORMATS:
-            finish = _float_result(op, format, mode)
+            finish = float_result(op, format, mode)
             return lambda a: finish(*_from_integer(a.view(dtype_of(source))))
         info, saturate = np.iinfo(dtype_of(to)), op.take("sat")
         low, high = max(info.min, np.iinfo(dtype_of(source)).min), min(info.max, np.iinfo(dtype_of(source)).max)
@@ -265,7 +260,7 @@ def _conversion(op: Op, to: str, source: str) -> Callable:
         op.take("sat")
         nan = 1 << bits_of(to) - 1 if "64" in to + source else 0
         return lambda a: _to_integer(widen(a), dtype_of(to), nan)
-    finish = _float_result(op, format, mode.rstrip("i"))
+    finish = float_result(op, format, mode.rstrip("i"))
     return lambda a: flush(finish(widen(a)).view(np.float32)) if ftz and format == "f32" else finish(widen(a))
 
 

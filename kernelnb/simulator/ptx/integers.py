@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['UPWARDS', 'COMPARISONS', 'compute', 'lanewise', 'in_turn', 'set_predicates']
+__all__ = ['UPWARDS', 'COMPARISONS', 'compute', 'lanewise', 'in_turn', 'folded', 'set_predicates']
 
 # %% ../../../nbs/simulator/ptx/04_integers.ipynb #95dad796
 import functools
@@ -223,13 +223,19 @@ def in_turn(steps: Sequence[Execute]) -> Execute:
     return steps[0] if len(steps) == 1 else execute
 
 
-def set_predicates(op: Op, type: str, tests: Sequence[Callable]) -> Execute:
-    "The step of a `setp` whose results, `p` or `p|q`, are these `tests` of its two sources."
+def folded(op: Op, type: str, tests: Sequence[Callable]) -> tuple[Sequence[Callable], list[int], list[np.dtype]]:
+    "Tests of a comparison's two sources, with any third folded in; and the slots and types that they take."
     slots, dtypes = op.slots(op.operands[1:3], type), [dtype_of(type)] * 2
     if name := op.take("and", "or", "xor"):
         fold, invert = _BITS[name][1], op.operands[3][0] == "!"
         tests = [lambda a, b, c, test=test: fold(test(a, b), c ^ invert) for test in tests]
         slots, dtypes = [*slots, op.slot(op.operands[3].lstrip("!"), "pred")], [*dtypes, STORAGE[1]]
+    return tests, slots, dtypes
+
+
+def set_predicates(op: Op, type: str, tests: Sequence[Callable]) -> Execute:
+    "The step of a `setp` whose results, `p` or `p|q`, are these `tests` of its two sources."
+    tests, slots, dtypes = folded(op, type, tests)
     results = op.slots(op.operands[0].split("|"), "pred")
     return in_turn([compute(test, result, STORAGE[1], slots, dtypes) for test, result in zip(tests, results)])
 

@@ -17,7 +17,7 @@ from .launch import run_program
 from .syntax import parse_ptx
 
 # %% ../../../nbs/simulator/ptx/14_machine.ipynb #d286e41e
-_FAMILIES = "integers floats memory sync copies matrices warpgroups tensor_memory blackwell clusters"
+_FAMILIES = "integers floats memory sync copies matrices warpgroups tensor_memory blackwell clusters rare"
 for _family in _FAMILIES.split():
     importlib.import_module(f"kernelnb.simulator.ptx.{_family}")
 

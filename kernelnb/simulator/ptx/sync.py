@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['aligned', 'whole', 'Excused', 'check_overwrite', 'async_access', 'Mbarrier', 'mbarriers']
+__all__ = ['across', 'aligned', 'whole', 'Excused', 'check_overwrite', 'async_access', 'Mbarrier', 'mbarriers']
 
 # %% ../../../nbs/simulator/ptx/07_sync.ipynb #e21ebe91
 import functools
@@ -68,7 +68,7 @@ def _shuffle(op: Op) -> Execute:
     return execute
 
 # %% ../../../nbs/simulator/ptx/07_sync.ipynb #16a6ed05
-def _across(op: Op, result: int, source: int, function: Callable[[np.ndarray, np.ndarray], object]) -> Execute:
+def across(op: Op, result: int, source: int, function: Callable[[np.ndarray, np.ndarray], object]) -> Execute:
     "A step that gives each lane `function(values, members)`. Groups with different members may run side by side."
     op.together(op.operands[-1])
     members, dtype = op.members or 0, op.program.registers[result].dtype
@@ -95,7 +95,7 @@ def _vote(op: Op) -> Execute:
         "ballot": lambda yes, members: lanes_of(yes & members),
     }
     vote, result, invert = votes[op.one_of(*votes)], op.slot(op.operands[0], op.type()), op.operands[1][0] == "!"
-    return _across(
+    return across(
         op, result, op.slot(op.operands[1].lstrip("!"), "pred"), lambda yes, members: vote(yes ^ invert, members)
     )
 
@@ -118,7 +118,7 @@ def _reduce(op: Op) -> Execute:
             values = extremum(name, values[::2].copy(), values[1::2].copy(), keep_nan)
         return values.view(np.uint32)[0]
 
-    return _across(op, op.slot(op.operands[0], type), op.slot(op.operands[1], type), function)
+    return across(op, op.slot(op.operands[0], type), op.slot(op.operands[1], type), function)
 
 
 @instruction("elect.sync")
@@ -180,7 +180,7 @@ def _warp_barrier(op: Op) -> Execute:
 
 @instruction("setmaxnreg")
 def _set_register_count(op: Op) -> Execute:
-    op.requires("bulk_copy")
+    op.requires("setmaxnreg")
     op.one_of("inc", "dec")
     aligned(op)
     op.one_of("u32")
