@@ -19,6 +19,7 @@ from ..base.types import pointee_of
 from ..ir import ops
 from ..ir.contracts import COALESCED, PIPELINED, contract
 from ..ir.core import Kernel, Op
+from ..ir.decisions import LOADS
 from ..layout.bits import log2, table
 from ..layout.linear import Layout, axis_bases, coordinate, coordinates
 from ..lower.conversions import in_order
@@ -35,6 +36,14 @@ def _bounded_by_size(window: Op, spans: list[int], ranges: Ranges) -> int | None
     "An axis such that an element is past its upper bound just when its offset is past that of the bound."
     strides = [ranges[stride].low for stride in window.group("strides")]
     return next((axis for axis in window.attrs.get("upper", ()) if strides[axis] > sum(spans) - spans[axis]), None)
+
+
+ops.declare_attributes(
+    *LOADS,
+    ops.STORE,
+    buffered=(bool, "The access uses a buffer instruction."),
+    sized_axis=(int, "The axis whose upper bound the hardware checks."),
+)
 
 
 @contract(needs=[COALESCED], spoils=[PIPELINED])

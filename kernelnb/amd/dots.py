@@ -100,6 +100,9 @@ def _keep_whole_columns(kernel: Kernel, dot: Op, instruction: AmdInstruction) ->
     dot.attrs.update(zip(("a_layout", "b_layout", "layout"), layouts))
 
 
+ops.declare_attributes(ops.DOT, matrix=(AmdInstruction, "The matrix instruction."))
+
+
 @contract(needs=[COALESCED], provides=[DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
 def select_dots(kernel: Kernel) -> None:
     "Give an instruction to every dot."

@@ -18,6 +18,7 @@ from ..ir import machine_ops
 from ..ir.builder import Builder
 from ..ir.contracts import ALLOCATED, SCRATCH_PLANNED, contract
 from ..ir.core import Kernel, Op
+from ..ir.ops import declare_attributes
 from ..layout.bits import Bases, log2, table
 from ..layout.conversion import Shuffles, plan_conversion, plan_exchange
 from ..layout.linear import Layout, axis_bases, run_length
@@ -142,12 +143,18 @@ def _fit(kernel: Kernel, op: Op, room: int, search: bool, smaller_rounds: bool) 
     kernel.remark(op, "conversion", f"with {room} bytes of shared memory free, this tile is converted {how}")
 
 
+declare_attributes(machine_ops.CONVERT, slices=(tuple, "The bits that number the slices, which take turns in LDS."))
+
+
 @contract(needs=[SCRATCH_PLANNED], spoils=[ALLOCATED])
 def fit_conversions(kernel: Kernel, search: bool = True, smaller_rounds: bool = True) -> None:
     "Shrink the scratch of each conversion that would take the kernel past its limit of shared memory."
     if not any("scratch" in op.attrs for op in kernel.find(machine_ops.CONVERT)):
         return
-    limit, claims = min(kernel.attrs.get("shared_limit", math.inf), kernel.chip.shared_bytes), claims_of(kernel)
+    limit, claims = (
+        min(kernel.attrs.get("shared_limit", kernel.chip.shared_bytes), kernel.chip.shared_bytes),
+        claims_of(kernel),
+    )
     pack(buffers := [claim for claim in claims if "scratch" not in claim.op.attrs])
     for claim in claims:
         if claim.op.kind is machine_ops.CONVERT:

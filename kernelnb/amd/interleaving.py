@@ -49,6 +49,15 @@ def _effort(loop: Op, dots: list[Op]) -> int:
     return placed * (placed + sum(tile.layout.register_count for tile in tiles))
 
 
+ops.declare_attributes(
+    machine_ops.LOAD_BUFFER,
+    reads=(int, "The instructions that each lane needs."),
+    read_bytes=(int, "The bytes that each of them reads."),
+    turns=(int, "The turns that bank conflicts make of each."),
+)
+ops.declare_attributes(ops.DOT, interleave=(tuple, "The steps, and the reads and the products in each."))
+
+
 @contract(needs=[ALLOCATED, SYNCHRONISED])
 def interleave_reads(kernel: Kernel) -> None:
     "Record the number and width of each buffer's reads, and how the dots of a loop should be interleaved with them."

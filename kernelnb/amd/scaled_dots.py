@@ -51,6 +51,9 @@ def _is_native(dot: Op, name: str) -> bool:
     return exponents and dot.attrs[f"{name}_format"] in FORMAT_CODES and dot.attrs.get(f"{name}_k_pack", True)
 
 
+ops.declare_attributes(ops.SCALED_DOT, size=(int, "The rows, and the columns, of the instruction."))
+
+
 @contract(spoils=[DOTS_UNPACKED])
 def claim_scaled_dots(kernel: Kernel) -> None:
     "Keep from being unpacked the scaled dots that the chip can do as they are."

@@ -249,7 +249,7 @@ def _reset_barriers(program: Program, op: Op, ring: Buffer) -> None:
 def _arrive(program: Program, op: Op, buffer: Buffer, mask: Array, *given_up: list[Buffer]) -> None:
     if _is_on(mask):
         barrier_in(buffer).bytes += op.attrs.get("bytes", 0)
-        barrier_in(buffer).arrive(program.warps if op.attrs.get("per_warp") else 1)
+        barrier_in(buffer).arrive(program.warps if op.by == "each_warp" else 1)
 
 
 @rule(machine.BULK_LOAD, sees_poison=True)

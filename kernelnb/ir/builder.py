@@ -132,7 +132,7 @@ def clone_block(block: Block, mapping: dict[Value, Value]) -> Block:
 def clone_kernel(kernel: Kernel) -> Kernel:
     "A copy that a pass can edit while the original stays as it is."
     body = clone_block(kernel.body, {})
-    notes: dict[str, Any] = dict(attrs=dict(kernel.attrs), remarks=list(kernel.remarks), facts=dict(kernel.facts))
+    notes: dict[str, Any] = dict(attrs=kernel.attrs.copy(), remarks=list(kernel.remarks), facts=dict(kernel.facts))
     return Kernel(kernel.name, body, list(kernel.parameters), kernel.target, **notes)
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from ..base.errors import Location
 from ..base.targets import Target
 from ..base.types import Type
+from .options import Attribute, Metadata
 
 # %% ../../nbs/ir/01_core.ipynb #188f5792
 class Trait(enum.Enum):
@@ -31,7 +32,6 @@ class Trait(enum.Enum):
     ALLOCATES = "its result is a new buffer"
     ASYNCHRONOUS = "its reads and writes may go on until a later wait"
     SPECULATIVE = "has effects, yet may run in an iteration that the source would not have made"
-    ONE_THREAD = "is carried out by the first thread alone, unless it is marked `per_warp` or `by_all`"
     SYNCHRONISES = "all threads of the program meet here"
     OBSERVABLE = "must be kept, in order, though it writes no memory"
     LOCAL = "costs nothing, and must be seen directly by its users: it is never carried or yielded"
@@ -53,6 +53,8 @@ class OpKind:
     predicate: str | None = None
     regions: int = 0
     doc: str = ""
+    by: str = "all"  # who runs it, unless its attribute `by` says otherwise
+    attributes: dict[str, Attribute] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.name
@@ -154,6 +156,11 @@ class Op:
     @property
     def parent(self) -> Op | None:
         return self.block.parent
+
+    @property
+    def by(self) -> str:
+        "Who runs this op: `all` threads, one thread of `each_warp`, the `first_warp`, or the `first_thread`."
+        return self.attrs.get("by", self.kind.by)
 
     def has(self, trait: Trait) -> bool:
         return trait in self.kind.traits
@@ -267,6 +274,8 @@ class Remark:
     message: str
     location: Location | None
     missed: bool = False  # something stood in the way of faster code
+    about: str = field(default="", compare=False)  # the name of the op's kind
+    figure: int | None = None  # the number that the message reports, for programs to read
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,7 +293,7 @@ class Kernel:
     body: Block
     parameters: list[Parameter]
     target: Target | None = None  # the interpreter needs none
-    attrs: dict[str, Any] = field(default_factory=dict)  # launch options, and what passes decide for the whole kernel
+    attrs: Metadata = field(default_factory=lambda: Metadata())
     remarks: list[Remark] = field(default_factory=list)
     facts: dict[Fact, str] = field(default_factory=dict)  # those that hold now, each with the pass that provided it
 
@@ -304,9 +313,15 @@ class Kernel:
     def find(self, *kinds: OpKind) -> list[Op]:
         return [op for op in self.body.flattened() if op.kind in kinds]
 
-    def remark(self, op: Op, topic: str, message: str, missed: bool = False) -> None:
-        if (remark := Remark(topic, message, op.location, missed)) not in self.remarks:
+    def remark(self, op: Op, topic: str, message: str, missed: bool = False, figure: int | None = None) -> None:
+        "Tell the user something about `op`, once."
+        if (remark := Remark(topic, message, op.location, missed, op.kind.name, figure)) not in self.remarks:
             self.remarks.append(remark)
+
+    def withdraw(self, op: Op, topic: str, figure: int | None = None) -> None:
+        "Take back the remarks on `op`, with this topic and figure, that a later decision has made untrue."
+        stale = topic, op.location, op.kind.name, figure
+        self.remarks = [old for old in self.remarks if (old.topic, old.location, old.about, old.figure) != stale]
 
     def __str__(self) -> str:
         "The text form, so that `print(kernel)` works inside a pass. The printer is a later chapter."

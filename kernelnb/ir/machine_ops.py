@@ -14,9 +14,21 @@ from dataclasses import replace
 
 from ..base.types import Type, int32, int64
 from .core import Op, Trait
-from .ops import access_rule, alike, declare, dot_rule, no_results, require, types_of
+from kernelnb.ir.ops import (
+    ACCESS_ATTRIBUTES,
+    DOT_ATTRIBUTES,
+    OPERATION,
+    access_rule,
+    alike,
+    declare,
+    declare_attributes,
+    dot_rule,
+    no_results,
+    require,
+    types_of,
+)
 from .types import TOKEN, BufferType, TileType, WindowType
-from ..layout.linear import SharedLayout, permutation
+from ..layout.linear import Layout, SharedLayout, permutation
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #28cc863d
 def buffer_type(op: Op, name: str = "buffer") -> BufferType:
@@ -69,6 +81,10 @@ SLOT = declare("slot buffer index", _slot, Trait.PURE, Trait.VIEW)
 PERMUTE_BUFFER = declare("permute_buffer buffer", _permute_buffer, Trait.PURE, Trait.VIEW)
 LOAD_BUFFER = declare("load_buffer buffer", _load_buffer, Trait.SPECULATIVE, reads=("buffer",))
 STORE_BUFFER = declare("store_buffer buffer value", _store_buffer, Trait.SPECULATIVE, writes=("buffer",))
+declare_attributes(CONVERT, layout=(Layout, "The layout of the result."))
+declare_attributes(ALLOCATE, type=(BufferType, "The type of the buffer."))
+declare_attributes(TO_SHARED, layout=(SharedLayout, "The layout of the buffer."))
+declare_attributes(PERMUTE_BUFFER, order=(tuple, "For each axis of the result, the operand's axis."))
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #6a4d5bcc
 def _sliced_dot(op: Op) -> Sequence[Type]:
@@ -77,6 +93,7 @@ def _sliced_dot(op: Op) -> Sequence[Type]:
 
 
 SLICED_DOT = declare("sliced_dot a b accumulator", _sliced_dot, Trait.SPECULATIVE, reads=("a", "b"))
+declare_attributes(SLICED_DOT, depth=(int, "The size of a slice along K."), **DOT_ATTRIBUTES)
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #b1449f81
 def _copy(op: Op) -> Sequence[Type]:
@@ -94,6 +111,8 @@ COMMIT = declare("commit", _token, Trait.OBSERVABLE, Trait.SPECULATIVE)
 WAIT_COPIES = declare(
     "wait_copies tokens* buffers*", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE, writes=("buffers",)
 )
+declare_attributes(ASYNC_COPY, **ACCESS_ATTRIBUTES)
+declare_attributes(WAIT_COPIES, pending=(int, "The most groups that may still be unfinished."))
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #059d6a93
 def barrier_ring(slots: int) -> BufferType:
@@ -114,19 +133,19 @@ def _on_barrier(op: Op) -> Sequence[Type]:
 
 _OUT_OF_BUFFER: dict = dict(reads=("buffer",), writes=("pointer",), predicate="mask")
 INIT_BARRIERS = declare(
-    "init_barriers barrier", _on_barrier, Trait.ONE_THREAD, writes=("barrier",), doc="The whole ring. Attribute: count."
+    "init_barriers barrier", _on_barrier, by="first_thread", writes=("barrier",), doc="The whole ring."
 )
 INVALIDATE_BARRIERS = declare(
-    "invalidate_barriers barrier", _on_barrier, Trait.ONE_THREAD, writes=("barrier",), doc="The whole ring."
+    "invalidate_barriers barrier", _on_barrier, by="first_thread", writes=("barrier",), doc="The whole ring."
 )
 EXPECT_BYTES = declare(
-    "expect_bytes barrier mask?", _on_barrier, Trait.OBSERVABLE, Trait.ONE_THREAD, reads=("barrier",), predicate="mask"
+    "expect_bytes barrier mask?", _on_barrier, Trait.OBSERVABLE, by="first_thread", reads=("barrier",), predicate="mask"
 )
 ARRIVE = declare(
     "arrive barrier mask? buffers*",
     _on_barrier,
     Trait.OBSERVABLE,
-    Trait.ONE_THREAD,
+    by="first_thread",
     reads=("barrier",),
     predicate="mask",
 )
@@ -135,13 +154,39 @@ WAIT_BARRIER = declare(
     "wait_barrier barrier parity mask? buffers*", _on_barrier, Trait.OBSERVABLE, reads=("barrier",), predicate="mask"
 )
 BULK_LOAD = declare(
-    "bulk_load pointer buffer barrier mask? sender?", _bulk, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_INTO_BUFFER
+    "bulk_load pointer buffer barrier mask? sender?", _bulk, Trait.ASYNCHRONOUS, by="first_thread", **_INTO_BUFFER
 )
-BULK_STORE = declare("bulk_store pointer buffer mask?", _bulk, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_OUT_OF_BUFFER)
+BULK_STORE = declare("bulk_store pointer buffer mask?", _bulk, Trait.ASYNCHRONOUS, by="first_thread", **_OUT_OF_BUFFER)
 WAIT_BULK_STORES = declare(
-    "wait_bulk_stores buffers*", no_results, Trait.OBSERVABLE, Trait.ONE_THREAD, Trait.SPECULATIVE, reads=("buffers",)
+    "wait_bulk_stores buffers*", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE, by="first_thread", reads=("buffers",)
 )
 FENCE_ASYNC = declare("fence_async", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE)
+
+# %% ../../nbs/ir/03_machine_ops.ipynb #4ad4e29b
+declare_attributes(
+    INIT_BARRIERS,
+    count=(int, "The arrivals that end a phase."),
+    counts_warps=(bool, "The arrivals are those of warps, and in a cluster every block's warps make them."),
+)
+declare_attributes(EXPECT_BYTES, bytes=(int, "The bytes that must land before the phase ends."))
+declare_attributes(
+    ARRIVE,
+    fence=(bool, "A `fence_async` comes first."),
+    by_dots=(bool, "The arrival takes effect when all the dots started so far are done."),
+)
+declare_attributes(WAIT_BARRIER, frees=(bool, "The dots that were reading `buffers` are then done."))
+declare_attributes(BULK_LOAD, **ACCESS_ATTRIBUTES)
+declare_attributes(
+    BULK_STORE,
+    operation=OPERATION,
+    warpgroups=(tuple, "Where the parts start that the warpgroups store by themselves."),
+)
+declare_attributes(
+    WAIT_BULK_STORES,
+    pending=(int, "The most stores that may still be unfinished."),
+    complete=(bool, "The stores must have reached global memory, and not only have read their buffers."),
+)
+declare_attributes(FENCE_ASYNC, space=(("global",), "Accesses to this memory are ordered too."))
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #becdfeb7
 ASYNC_DOT = declare(
@@ -159,6 +204,8 @@ WAIT_DOTS = declare(
     Trait.SPECULATIVE,
     reads=("buffers",),
 )
+declare_attributes(ASYNC_DOT, n=(int, "The columns that one instruction computes."), **DOT_ATTRIBUTES)
+declare_attributes(WAIT_DOTS, pending=(int, "The most dots that may still be unfinished."))
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #dc97e766
 ROLES = declare("roles", no_results, Trait.OBSERVABLE, regions=2)
@@ -166,3 +213,4 @@ TAKE_TURN = declare("take_turn", no_results, Trait.OBSERVABLE)
 PASS_TURN = declare("pass_turn", no_results, Trait.OBSERVABLE)
 BLOCK_ID = declare("block_id", lambda op: [int32], Trait.PURE)
 NUM_BLOCKS = declare("num_blocks", lambda op: [int32], Trait.PURE)
+declare_attributes(TAKE_TURN, PASS_TURN, only=(int, "The one warpgroup that does this."))

@@ -7,9 +7,10 @@ __all__ = ['KINDS', 'Rule', 'ADD', 'SUB', 'MUL', 'DIV', 'REM', 'MINIMUM', 'MAXIM
            'SHR', 'MULHI', 'POPCOUNT', 'CLZ', 'EQ', 'NE', 'LT', 'LE', 'GT', 'GE', 'FMA', 'EXP2', 'LOG2', 'RSQRT',
            'SQRT', 'FLOOR', 'CEIL', 'TRUNC', 'RINT', 'SELECT', 'CAST', 'BITCAST', 'ADD_POINTER', 'INLINE_ASSEMBLY',
            'VOLATILE_ASSEMBLY', 'CONSTANT', 'ARANGE', 'PROGRAM_ID', 'NUM_PROGRAMS', 'SPLAT', 'BROADCAST', 'RESHAPE',
-           'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'WINDOW', 'LOAD',
-           'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT',
-           'ASSERT', 'declare', 'require', 'alike', 'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access',
+           'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'DOT_ATTRIBUTES',
+           'SCALING_ATTRIBUTES', 'WINDOW', 'LOAD', 'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'ACCESS_ATTRIBUTES',
+           'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT', 'ASSERT', 'declare',
+           'declare_attributes', 'require', 'alike', 'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access',
            'is_bounded']
 
 # %% ../../nbs/ir/02_ops.ipynb #57dd6fc1
@@ -18,8 +19,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..base.errors import IRError
-from ..base.types import Type, int1, int32, int64, pointee_of
+from ..base.types import ScalarType, Type, int1, int32, int64, pointee_of
 from .core import Op, OpKind, Trait, Value
+from .options import Attribute
 from .types import TileType, WindowType, tile_of, with_element
 
 # %% ../../nbs/ir/02_ops.ipynb #a80d2408
@@ -34,6 +36,12 @@ def declare(signature: str, rule: Rule, *traits: Trait, doc: str = "", **fields:
     arities = tuple(operand[len(bare) :] for operand, bare in zip(operands, names))
     KINDS[name] = OpKind(name, names, arities, rule, frozenset(traits), doc=doc, **fields)
     return KINDS[name]
+
+
+def declare_attributes(*kinds: OpKind, **attributes: tuple[Any, str]) -> None:
+    "Let ops of these kinds have these attributes. Each is given as a type, or the strings allowed, and a sentence."
+    for kind in kinds:
+        kind.attributes.update({name: Attribute(*declaration) for name, declaration in attributes.items()})
 
 
 def require(condition: object, op: Op, problem: str) -> None:
@@ -147,9 +155,22 @@ SELECT = _elementwise("select condition yes no", _select)
 CAST = _elementwise("cast value", _cast)
 BITCAST = _elementwise("bitcast value", _bitcast)
 ADD_POINTER = _elementwise("add_pointer pointer offset", _add_pointer, doc="The offset counts elements.")
-# Attributes: text, constraints, to (a tuple of element types), pack (elements per use of the text).
 INLINE_ASSEMBLY = declare("inline_assembly values*", _inline_assembly, Trait.PURE)
 VOLATILE_ASSEMBLY = declare("volatile_assembly values*", _inline_assembly, Trait.OBSERVABLE)
+
+# %% ../../nbs/ir/02_ops.ipynb #2a652fd5
+declare_attributes(DIV, SQRT, precise=(bool, "A float result is correctly rounded."))
+declare_attributes(MINIMUM, MAXIMUM, propagate_nan=(bool, "If either operand is a NaN, so is the result."))
+declare_attributes(CAST, BITCAST, to=(ScalarType, "The element type of the result."))
+declare_attributes(CAST, rounding=(("rtne", "rtz"), "To nearest even, or toward zero."))
+declare_attributes(
+    INLINE_ASSEMBLY,
+    VOLATILE_ASSEMBLY,
+    text=(str, "The assembly."),
+    constraints=(str, "LLVM's constraints on its results and operands."),
+    to=(tuple, "The element type of each result."),
+    pack=(int, "The elements that one use of the text takes."),
+)
 
 # %% ../../nbs/ir/02_ops.ipynb #af65eb6e
 def _broadcast(op: Op) -> Sequence[Type]:
@@ -194,18 +215,27 @@ def _gather(op: Op) -> Sequence[Type]:
     return [with_element(index, source.element)]
 
 
-CONSTANT = declare("constant", lambda op: [op.attrs["type"]], Trait.PURE, doc="Attributes: value, type.")
+CONSTANT = declare("constant", lambda op: [op.attrs["type"]], Trait.PURE)
 ARANGE = declare("arange", lambda op: [TileType((op.attrs["stop"] - op.attrs["start"],), int32)], Trait.PURE)
-PROGRAM_ID = declare("program_id", lambda op: [int32], Trait.PURE, doc="Attribute: axis.")
-NUM_PROGRAMS = declare("num_programs", lambda op: [int32], Trait.PURE, doc="Attribute: axis.")
+PROGRAM_ID = declare("program_id", lambda op: [int32], Trait.PURE)
+NUM_PROGRAMS = declare("num_programs", lambda op: [int32], Trait.PURE)
 SPLAT = declare("splat value", _splat, Trait.PURE, Trait.REARRANGES)
 BROADCAST = declare("broadcast value", _broadcast, Trait.PURE, Trait.REARRANGES)
 RESHAPE = declare("reshape value", _reshape, Trait.PURE, Trait.REARRANGES)
 PERMUTE = declare("permute value", _permute, Trait.PURE, Trait.REARRANGES)
 JOIN = declare("join left right", _join, Trait.PURE, Trait.REARRANGES)
 SPLIT = declare("split value", _split, Trait.PURE, Trait.REARRANGES)
-GATHER = declare("gather value index", _gather, Trait.PURE, doc="`take_along_axis`. Attribute: axis.")
+GATHER = declare("gather value index", _gather, Trait.PURE, doc="`take_along_axis`.")
 HISTOGRAM = declare("histogram value mask?", lambda op: [TileType((op.attrs["bins"],), int32)], Trait.PURE)
+
+# %% ../../nbs/ir/02_ops.ipynb #4687506b
+declare_attributes(CONSTANT, value=(int | float, "The number."), type=(ScalarType, "Its type."))
+declare_attributes(ARANGE, start=(int, "The first number."), stop=(int, "One more than the last."))
+declare_attributes(PROGRAM_ID, NUM_PROGRAMS, axis=(int, "The axis of the grid."))
+declare_attributes(SPLAT, BROADCAST, RESHAPE, shape=(tuple, "The shape of the result."))
+declare_attributes(PERMUTE, order=(tuple, "For each axis of the result, the operand's axis."))
+declare_attributes(GATHER, axis=(int, "The axis that the index runs along."))
+declare_attributes(HISTOGRAM, bins=(int, "The size of the result."))
 
 # %% ../../nbs/ir/02_ops.ipynb #f0e7a365
 def _scan(op: Op) -> Sequence[Type]:
@@ -231,10 +261,27 @@ def dot_rule(op: Op) -> Sequence[Type]:
     return [op["accumulator"].type]
 
 
-REDUCE = declare("reduce values*", _reduce, Trait.PURE, Trait.COMBINES, regions=1, doc="Attribute: axis.")
-SCAN = declare("scan values*", _scan, Trait.PURE, Trait.COMBINES, regions=1, doc="Attributes: axis, reverse.")
+REDUCE = declare("reduce values*", _reduce, Trait.PURE, Trait.COMBINES, regions=1)
+SCAN = declare("scan values*", _scan, Trait.PURE, Trait.COMBINES, regions=1)
 DOT = declare("dot a b accumulator", dot_rule, Trait.PURE)
 SCALED_DOT = declare("scaled_dot a b accumulator a_scale? b_scale?", lambda op: [op["accumulator"].type], Trait.PURE)
+
+# %% ../../nbs/ir/02_ops.ipynb #1156c3df
+DOT_ATTRIBUTES: dict[str, tuple[Any, str]] = dict(
+    precision=(("tf32", "ieee"), "How float32 operands are multiplied."),
+    max_num_imprecise_acc=(int, "The most 8-bit products that may be added in the tensor cores' reduced precision."),
+)
+SCALING_ATTRIBUTES: dict[str, tuple[Any, str]] = dict(
+    a_format=(str, "The format of the elements of A, such as `e2m1`."),
+    b_format=(str, "The format of the elements of B."),
+    a_k_pack=(bool, "Two four-bit elements of A that share a byte are neighbours along K."),
+    b_k_pack=(bool, "The same for B."),
+    fast_math=(bool, "A scale that is a NaN need not make the product one."),
+)
+declare_attributes(REDUCE, SCAN, axis=(int, "The axis along which elements are combined."))
+declare_attributes(SCAN, reverse=(bool, "The scan starts from the last element."))
+declare_attributes(DOT, **DOT_ATTRIBUTES)
+declare_attributes(SCALED_DOT, **SCALING_ATTRIBUTES)
 
 # %% ../../nbs/ir/02_ops.ipynb #1fa0e620
 def _window(op: Op) -> Sequence[Type]:
@@ -276,11 +323,33 @@ def _store(op: Op) -> Sequence[Type]:
 
 _UPDATES: dict[str, Any] = dict(reads=("pointer",), writes=("pointer",), predicate="mask")
 WINDOW = declare("window base sizes* strides* offsets* rows?", _window, Trait.PURE, Trait.LOCAL)
-# Optional attributes: cache, eviction, volatile; for atomics: semantics, scope.
 LOAD = declare("load pointer mask? other?", access_rule, reads=("pointer",), predicate="mask")
 STORE = declare("store pointer value mask?", _store, writes=("pointer",), predicate="mask")
 ATOMIC = declare("atomic pointer value mask?", access_rule, **_UPDATES)
 COMPARE_AND_SWAP = declare("compare_and_swap pointer expected value mask?", access_rule, **_UPDATES)
+
+# %% ../../nbs/ir/02_ops.ipynb #c15accf9
+ACCESS_ATTRIBUTES: dict[str, tuple[Any, str]] = dict(
+    cache=((".ca", ".cg", ".cs", ".cv", ".wb", ".wt"), "The cache modifier, in PTX's spelling."),
+    eviction=(("evict_first", "evict_last", "evict_normal"), "The eviction policy."),
+)
+OPERATION = ("add", "and", "or", "xor", "min", "max", "xchg"), "How the value is combined with what is in memory."
+declare_attributes(
+    WINDOW,
+    shape=(tuple, "The shape of the tile."),
+    lower=(tuple, "The axes on which an element may lie below zero."),
+    upper=(tuple, "The axes on which an element may lie beyond the size."),
+    descriptor=(bool, "The base and the outer strides are multiples of 16 bytes."),
+)
+declare_attributes(LOAD, STORE, **ACCESS_ATTRIBUTES)
+declare_attributes(LOAD, volatile=(bool, "Memory is read each time that the op runs."))
+declare_attributes(ATOMIC, operation=OPERATION)
+declare_attributes(
+    ATOMIC,
+    COMPARE_AND_SWAP,
+    semantics=(("relaxed", "acquire", "release", "acq_rel"), "The memory ordering."),
+    scope=(("cta", "gpu", "sys"), "The threads that must see that ordering."),
+)
 
 # %% ../../nbs/ir/02_ops.ipynb #d21e63b7
 def _all_alike(values: Sequence[Value], like: Sequence[Value]) -> bool:
@@ -312,14 +381,35 @@ def _if(op: Op) -> Sequence[Type]:
 
 
 YIELD = declare("yield values*", no_results)
-# Optional attributes: num_stages, unroll, flatten, warp_specialize, disallow_acc_multi_buffer, disable_licm.
 FOR = declare("for start stop step initial*", _for, Trait.LOOP, regions=1)
 WHILE = declare("while initial*", _while, Trait.LOOP, regions=2)
 IF = declare("if condition", _if, regions=2)
+declare_attributes(
+    FOR,
+    num_stages=(int, "The stages asked for, in place of the kernel's."),
+    unroll=(int, "The factor by which to unroll the loop."),
+    flatten=(bool, "The loop is to be fused with the one inside it."),
+    warp_specialize=(bool, "The source asked for warp specialisation."),
+    disallow_acc_multi_buffer=(bool, "An accumulator in tensor memory may have only one buffer."),
+)
+declare_attributes(FOR, WHILE, disable_licm=(bool, "Nothing is to be hoisted out of the loop."))
 
 # %% ../../nbs/ir/02_ops.ipynb #21195f6c
 HINT = declare("hint value", _same, Trait.PURE)
 ASSUME = declare("assume condition", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE)
 BARRIER = declare("barrier", no_results, Trait.OBSERVABLE, Trait.SYNCHRONISES)
-PRINT = declare("print values*", no_results, Trait.OBSERVABLE, doc="Attributes: prefix, hex.")
-ASSERT = declare("assert condition", no_results, Trait.OBSERVABLE, doc="Attribute: message.")
+PRINT = declare("print values*", no_results, Trait.OBSERVABLE)
+ASSERT = declare("assert condition", no_results, Trait.OBSERVABLE)
+declare_attributes(
+    HINT,
+    divisibility=(tuple, "For each axis, a power of two that divides the first element of each run."),
+    contiguity=(tuple, "For each axis, the length of the runs of consecutive numbers."),
+    constancy=(tuple, "For each axis, the length of the runs of equal numbers."),
+)
+declare_attributes(
+    BARRIER,
+    warpgroup=(bool, "Only the threads of each warpgroup meet."),
+    within_warps=(bool, "Only the lanes of each warp meet."),
+)
+declare_attributes(PRINT, prefix=(str, "The text before the values."), hex=(bool, "Values are shown in hexadecimal."))
+declare_attributes(ASSERT, message=(str, "What to say if the condition is false."))

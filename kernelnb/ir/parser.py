@@ -6,23 +6,26 @@
 __all__ = ['END', 'Constructor', 'CONSTRUCTORS', 'Tokens', 'register', 'Reader', 'Parser', 'parse']
 
 # %% ../../nbs/ir/06_parser.ipynb #0d274ba5
+import importlib
 import json
 import re
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from ..base.errors import IRError, KernelError, Location
-from ..base.targets import Target, find_target
+from ..base.targets import TARGETS, Target, find_target
 from ..base.types import SCALAR_TYPES, ScalarType, Type, float32, int1, int32, pointee_of, pointer_to
 from . import ops
 from .builder import Builder, attach, fitted
 from .core import Block, Kernel, Op, OpKind, Parameter, Trait, Value
+from .decisions import check_declared
 from .machine_ops import barrier_ring
-from .printer import VERSION
+from .options import KERNEL_ATTRIBUTES, Metadata
 from .tensor_ops import tensor_buffer
 from .types import TOKEN, BufferType, TileType, WindowType, tile_of
 from .verifier import all_alike, check_type, result_types
+from .versions import VERSION, upgrade
 from ..layout.linear import Layout, SharedLayout
 from ..layout.named import blocked, row_major, swizzled
 from ..layout.tensor_memory import TensorLayout
@@ -225,6 +228,7 @@ class Parser(Reader):
     def __init__(self, text: str, file: str):
         super().__init__(text, file)
         self.scope: ChainMap[str, Value] = ChainMap()
+        self.version = VERSION
 
     def item(self) -> Any:
         if not self.peek().startswith("%"):
@@ -253,6 +257,7 @@ class Parser(Reader):
             self.fail(f"there is no op {name!r}; if another module declares it, import that first")
         kind, bare = ops.KINDS[name], self.peek() in ("\n", ":", "(", "{", "}", "at") and self.peek(1) != "="
         groups, attrs = _bind(kind, [] if bare else self.several(self.keyword))
+        upgrade(kind, attrs, self.version)
         stated = self.several(self.type) if self.accept(":") else None
         build = Builder(block, None, self.item() if self.accept("at") else place)
         op = Op(kind, _operands(build, kind, groups), attrs, place)
@@ -298,7 +303,15 @@ def _parameter(parser: Parser, body: Block) -> Parameter:
     return Parameter(**{"name": word[1:], **facts})
 
 
+def _load_back_end(words: list[str]) -> None:
+    vendors = {f'"{name}"': target.vendor for target in TARGETS.values() for name in (target.name, target.vendor)}
+    for key, sign, word in zip(words, words[1:], words[2:]):
+        if key in ("target", "vendor") and sign == "=" and word in vendors:
+            importlib.import_module(f"kernelnb.{vendors[word]}.backend")
+
+
 def _kernel(parser: Parser) -> Kernel:
+    _load_back_end(parser.words)
     while parser.peek().startswith("#"):
         alias, parser.known[alias] = parser.keyword()
         parser.expect("\n")
@@ -307,14 +320,16 @@ def _kernel(parser: Parser) -> Kernel:
     parser.expect("(")
     parameters = parser.until(")", lambda: _parameter(parser, body))
     attrs = {} if parser.peek() == "{" else dict(parser.several(parser.keyword))
-    if (version := attrs.pop("version", VERSION)) != VERSION:
-        parser.fail(f"this text is in version {version} of the format, but this kernelnb reads version {VERSION}")
+    version = parser.version = attrs.pop("version", VERSION)
+    if version not in range(1, VERSION + 1):
+        parser.fail(f"this text is in version {version} of the format, but this kernelnb reads 1 to {VERSION}")
     target = find_target(attrs.pop("target")) if "target" in attrs else None
+    check_declared("a kernel", attrs, KERNEL_ATTRIBUTES)
     parser.block(body)
     parser.accept("\n")
     if parser.peek() != END:
         parser.fail(f"found {parser.take()!r} after the end of the kernel")
-    return Kernel(name, body, parameters, target, attrs)
+    return Kernel(name, body, parameters, target, cast(Metadata, attrs))
 
 
 def parse(text: str, file: str = "<ir>") -> Kernel:

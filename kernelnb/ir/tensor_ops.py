@@ -12,9 +12,18 @@ from collections.abc import Sequence
 from ..base.types import ScalarType, Type, int32
 from .core import Op, Trait, Value
 from .machine_ops import buffer_type
-from .ops import alike, declare, dot_rule, no_results, require
+from kernelnb.ir.ops import (
+    DOT_ATTRIBUTES,
+    SCALING_ATTRIBUTES,
+    alike,
+    declare,
+    declare_attributes,
+    dot_rule,
+    no_results,
+    require,
+)
 from .types import BufferType, TileType
-from ..layout.linear import Shape
+from ..layout.linear import Shape, SharedLayout
 from ..layout.tensor_memory import by_rows
 
 # %% ../../nbs/ir/09_tensor_ops.ipynb #ae043231
@@ -70,14 +79,14 @@ TENSOR_DOT = declare(
     _tensor_dot,
     Trait.ASYNCHRONOUS,
     Trait.OBSERVABLE,
-    Trait.ONE_THREAD,
+    by="first_thread",
     reads=("a", "b", "a_scale", "b_scale"),
     writes=("accumulator", "barrier"),
     predicate="mask",
 )
 _INTO_TENSOR: dict = dict(reads=("source",), writes=("buffer",), predicate="mask")
 COPY_SCALES = declare(
-    "copy_scales buffer source mask?", _copy_scales, Trait.ASYNCHRONOUS, Trait.ONE_THREAD, **_INTO_TENSOR
+    "copy_scales buffer source mask?", _copy_scales, Trait.ASYNCHRONOUS, by="first_thread", **_INTO_TENSOR
 )
 
 # The same bytes of shared memory, to be read as a matrix in another `layout`.
@@ -86,3 +95,10 @@ RELABEL_BUFFER = declare("relabel_buffer buffer", _relabel, Trait.PURE, Trait.VI
 # The address of so many `columns`, from which all of the kernel's buffers are counted; and its return.
 RESERVE_COLUMNS = declare("reserve_columns", lambda op: [int32], Trait.OBSERVABLE)
 RELEASE_COLUMNS = declare("release_columns base", no_results, Trait.OBSERVABLE, Trait.SYNCHRONISES)
+
+# %% ../../nbs/ir/09_tensor_ops.ipynb #2483ed1b
+declare_attributes(
+    TENSOR_DOT, tracked=(bool, "A later arrival reports that it is done."), **DOT_ATTRIBUTES, **SCALING_ATTRIBUTES
+)
+declare_attributes(RELABEL_BUFFER, layout=(SharedLayout, "The layout of the result."))
+declare_attributes(RESERVE_COLUMNS, columns=(int, "How many to reserve."))

@@ -14,8 +14,10 @@ from ..base.types import Type
 from . import ops
 from .builder import flows
 from .core import Block, Kernel, Op, Trait, Value
+from .decisions import check_attributes, check_declared
 from .machine_ops import WAIT_DOTS
 from .ops import require
+from .options import KERNEL_ATTRIBUTES
 from .types import TileType
 
 # %% ../../nbs/ir/07_verifier.ipynb #d648fa64
@@ -45,6 +47,7 @@ def result_types(op: Op) -> list[Type]:
         if count != 1 and arity != "*" and (count or not arity):
             require(False, op, f"needs one `{name}`, not {count}")
     require(len(op.regions) == kind.regions, op, "has the wrong number of regions")
+    check_attributes(op)
     try:
         return list(map(check_type, kind.rule(op)))
     except IRError as error:
@@ -134,6 +137,7 @@ def verify(kernel: Kernel) -> None:
     "Raise an `IRError` if `kernel` breaks a rule of the IR."
     if len(kernel.parameters) != len(kernel.body.arguments):
         raise IRError(f"`{kernel.name}` has {len(kernel.body.arguments)} arguments, and facts for another number")
+    check_declared("a kernel", kernel.attrs, KERNEL_ATTRIBUTES)
     uses: dict[Value, dict[Op, int]] = {}
     _check_block(kernel.body, set(), uses)
     require(not kernel.body.terminator.operands, kernel.body.terminator, "ends a kernel, which returns nothing")

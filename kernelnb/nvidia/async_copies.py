@@ -66,7 +66,7 @@ def lower_wait_copies(low: Lowering, op: Op) -> None:
 # %% ../../nbs/nvidia/04_async_copies.ipynb #d490b829
 @ASYNC_COPIES.of(machine_ops.INIT_BARRIERS, machine_ops.INVALIDATE_BARRIERS)
 def lower_whole_ring(low: Lowering, op: Op) -> None:
-    count = op.attrs.get("count", 0) * (low.kernel.attrs.get("cluster", 1) if op.attrs.get("per_warp") else 1)
+    count = op.attrs.get("count", 0) * (low.kernel.attrs.get("cluster", 1) if op.attrs.get("counts_warps") else 1)
     text = f"init.shared::cta.b64 [$0], {count}" if count else "inval.shared::cta.b64 [$0]"
     active = leader(low)
     for slot in range(machine_ops.buffer_type(op, "barrier").slots or 1):
@@ -83,11 +83,11 @@ def lower_expect_bytes(low: Lowering, op: Op) -> None:
 def lower_arrive(low: Lowering, op: Op) -> None:
     if op.attrs.get("fence"):
         lower_fence(low, op)
-    if op.attrs.get("per_warp"):
+    if op.by == "each_warp":
         ptx(low.code, "bar.warp.sync -1;")  # the one lane speaks for the reads of all
-    speaker = low.code.compare("eq", low.thread & 31, 0) if op.attrs.get("per_warp") else leader(low)
+    speaker = low.code.compare("eq", low.thread & 31, 0) if op.by == "each_warp" else leader(low)
     ptx_if(speaker & low.enabled(op), "mbarrier.arrive.shared::cta.b64 _, [$0];", low.scalar(op["barrier"]))
-    if op.attrs.get("per_warp") and low.kernel.attrs.get("cluster"):  # the other block may refill this slot too
+    if op.by == "each_warp" and low.kernel.attrs.get("cluster"):  # the other block may refill this slot too
         inputs = low.scalar(op["barrier"]), cluster_rank(low) ^ 1
         (remote,) = ptx(low.code, "mapa.shared::cluster.u32 $0, $1, $2;", *inputs, results=["i32"], pure=True)
         ptx_if(speaker & low.enabled(op), "mbarrier.arrive.shared::cluster.b64 _, [$0];", remote)
@@ -97,7 +97,7 @@ def lower_arrive(low: Lowering, op: Op) -> None:
 def lower_wait_barrier(low: Lowering, op: Op) -> None:
     wait = "again:\nmbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n@!done bra.uni again;"
     inputs = [low.scalar(op["barrier"]), low.code.resize(low.scalar(op["parity"]), "i32")]
-    enabled = low.enabled(op) & (is_first_warp(low) if op.attrs.get("first_warp") else low.true)
+    enabled = low.enabled(op) & (is_first_warp(low) if op.by == "first_warp" else low.true)
     if enabled.number != 1:
         wait, inputs = f"@!$2 bra.uni skip;\n{wait}\nskip:", [*inputs, enabled]
     ptx(low.code, f"{{\n.reg .pred done;\n{wait}\n}}", *inputs)

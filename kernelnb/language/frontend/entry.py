@@ -7,7 +7,7 @@ __all__ = ['build_kernel']
 
 # %% ../../../nbs/language/frontend/05_entry.ipynb #bb7453cc
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...base.errors import CompilationError, IRError, KernelError, LaunchError
 from ...base.targets import Target
@@ -15,6 +15,7 @@ from ...base.types import Type, float32, float64
 from ...ir import ops
 from ...ir.builder import flows, replace_op
 from ...ir.core import Block, Kernel, Parameter, Trait, Value
+from ...ir.options import Metadata
 from ..aggregates import tensors_in
 from ..constants import rebuilt, unwrap
 from .arguments import HostDescriptor, One, PythonFloat, RunTime
@@ -89,7 +90,7 @@ def build_kernel(
     "The IR of `function`, given a description of the argument for each of its parameters, and the launch's options."
     if len(arguments) != len(function.arg_names):
         raise LaunchError(f"`{function.__name__}` takes {len(function.arg_names)} arguments, not {len(arguments)}")
-    source, kernel = function.source, Kernel(function.__name__, Block(), [], target, dict(attrs or {}))
+    source, kernel = function.source, Kernel(function.__name__, Block(), [], target, cast(Metadata, dict(attrs or {})))
     floats: list[Value] = []
     with building(kernel, inline):
         builder = current().builder

@@ -31,16 +31,16 @@ from ...passes.scalar.dead_code import remove_dead_code
 @contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def release_by_dots(kernel: Kernel) -> None:
     "Mark as `by_dots` the arrivals that give up buffers which only the tensor cores read."
-    for init in [op for op in kernel.find(machine.INIT_BARRIERS) if op.attrs.get("per_warp")]:
+    for init in [op for op in kernel.find(machine.INIT_BARRIERS) if op.attrs.get("counts_warps")]:
         arrivals = [op for op in readers(init["barrier"]) if op.kind is machine.ARRIVE]
         rings = {root_of(buffer) for op in arrivals for buffer in op.group("buffers")}
         reads = [op for ring in rings for op in readers(ring) if ring in map(root_of, reads_of(op))]
         if reads and all(op.kind is TENSOR_DOT for op in reads):
-            init.attrs.update(count=1, per_warp=False)
+            init.attrs.update(count=1, counts_warps=False)
             for op in arrivals:
-                op.attrs.update(by_dots=True, per_warp=False)
+                op.attrs.update(by_dots=True, by="first_thread")
             for op in (op for ring in rings for op in readers(ring) if op.kind is machine.WAIT_BARRIER):
-                op.attrs["first_warp"] = True
+                op.attrs["by"] = "first_warp"
 
 # %% ../../../nbs/nvidia/blackwell/03_issuer.ipynb #76cbc620
 def _resets(op: Op) -> bool:
@@ -94,7 +94,7 @@ class Handover:
         self.ring.name = buffer.name
         self.full, self.empty = (setup(machine.ALLOCATE, type=machine.barrier_ring(slots)) for _ in range(2))
         setup.create(machine.INIT_BARRIERS, self.full, count=1)
-        setup.create(machine.INIT_BARRIERS, self.empty, count=kernel.num_warps, per_warp=True)
+        setup.create(machine.INIT_BARRIERS, self.empty, count=kernel.num_warps, counts_warps=True)
         for ring in (self.ring, self.full, self.empty):
             end.create(machine.FREE, ring)
 
@@ -103,7 +103,7 @@ class Handover:
         store_tensor(
             self.kernel, build, buffer, build.spread(build.constant(0, buffer.type.element), buffer.type.shape)
         )
-        build.create(machine.ARRIVE, build(machine.SLOT, self.empty, slot), per_warp=True)
+        build.create(machine.ARRIVE, build(machine.SLOT, self.empty, slot), by="each_warp")
 
     def claim(self, build: Builder, cursor: Cursor) -> None:
         build.create(machine.WAIT_BARRIER, build(machine.SLOT, self.empty, cursor.slot), cursor.phase, producer=True)

@@ -48,7 +48,7 @@ def _own_layout(access: Op) -> SharedLayout:
 
 def _issuers(access: Op) -> dict:
     "One thread issues a copy, unless it is by rows."
-    return {"by_all": True} if row_window(access) else {}
+    return {"by": "all"} if row_window(access) else {}
 
 
 def _use_bulk_load(load: Op, maps: TensorMaps) -> None:
@@ -150,9 +150,7 @@ def choose_bulk_copies(kernel: Kernel) -> None:
             try:
                 _use_bulk_load(access, maps) if is_load else _use_bulk_store(access, maps, accesses)
                 kernel.remark(access, "bulk", f"this {access.kind.name} uses the copy engine (TMA)")
-                moved = access.attrs["width"] * pointee_of(pointer).bytes  # which no longer matters
-                stale = access.location, f"this {access.kind.name} moves {moved}"
-                kernel.remarks = [r for r in kernel.remarks if (r.location, r.message.partition(" byte")[0]) != stale]
+                kernel.withdraw(access, "coalesce", figure=access.attrs["width"] * pointee_of(pointer).bytes)
             except Unfit as reason:
                 kernel.remark(
                     access, "bulk", f"this {access.kind.name} cannot use the copy engine (TMA): {reason}", missed=True

@@ -77,7 +77,7 @@ def open_channel(build: Builder, types: tuple[BufferType, ...], slots: int, cons
     rings = [build(machine_ops.ALLOCATE, type=replace(type, slots=slots)) for type in types]
     full, empty = (build(machine_ops.ALLOCATE, type=machine_ops.barrier_ring(slots)) for _ in range(2))
     build.create(machine_ops.INIT_BARRIERS, full, count=1)
-    build.create(machine_ops.INIT_BARRIERS, empty, count=consumers, per_warp=True)
+    build.create(machine_ops.INIT_BARRIERS, empty, count=consumers, counts_warps=True)
     return Channel(slots, rings, full, empty)
 
 # %% ../../../nbs/nvidia/warp_specialization/00_channels.ipynb #65826e92
@@ -101,7 +101,7 @@ def deliver(delivery: Delivery, channel: Channel, cursor: Cursor) -> None:
     users = [user for stage in delivery.stages for user in readers(stage.result)]
     fence: dict = {"fence": True} if any(user.kind.reads and not _is_asynchronous(user) for user in users) else {}
     Builder.before(delivery.users[0]).create(machine_ops.WAIT_BARRIER, full, phase, None, buffers)
-    Builder.after(delivery.users[-1]).create(machine_ops.ARRIVE, empty, None, buffers, per_warp=True, **fence)
+    Builder.after(delivery.users[-1]).create(machine_ops.ARRIVE, empty, None, buffers, by="each_warp", **fence)
     for load, stage, buffer in zip(loads, delivery.stages, buffers):
         if ring := root_of(buffer).op:
             ring.result.name, ring.location = ring.result.name or load.result.name, load.location

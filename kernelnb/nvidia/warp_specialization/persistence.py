@@ -32,7 +32,7 @@ def make_persistent(kernel: Kernel) -> None:
     first, step = (outside.cast(outside(kind), uint32) for kind in (machine_ops.BLOCK_ID, machine_ops.NUM_BLOCKS))
     outside.create(ops.FOR, first, total, step, [], regions=[work], programs=True)
     outside.create(ops.YIELD)
-    kernel.attrs.update(persistent=True, grid_arguments=True)
+    kernel.attrs["persistent"] = kernel.attrs["grid_arguments"] = True
 
 # %% ../../../nbs/nvidia/warp_specialization/02_persistence.ipynb #d80dff0c
 def _grows_with(value: Value) -> set[int]:

@@ -111,7 +111,8 @@ def _remark_on_widths(kernel: Kernel, reasons: dict[Op, str], alignment: Alignme
                 reason += _misaligning(window, op.attrs["order"][0], alignment)
             moved = op.attrs["width"] * unit_of(op["pointer"])
             message = f"this {op.kind.name} moves {moved} byte{'s' * (moved > 1)} at a time, not {WIDEST}: {reason}"
-            kernel.remark(op, "coalesce", message, math.prod(op["pointer"].type.shape) > threads * op.attrs["width"])
+            missed = math.prod(op["pointer"].type.shape) > threads * op.attrs["width"]
+            kernel.remark(op, "coalesce", message, missed, figure=moved)
 
 
 @contract(provides=[COALESCED], spoils=[LAID_OUT])

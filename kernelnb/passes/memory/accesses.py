@@ -104,8 +104,7 @@ def _residue(offset: Value, length: int, alignment: Callable[[], Alignment]) -> 
 
 
 def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hashable:
-    spread = op.attrs.get("per_warp") or op.attrs.get("by_all")
-    if op.has(Trait.ONE_THREAD) and not spread or op.attrs.get("first_warp"):
+    if op.by in ("first_thread", "first_warp"):
         return FIRST_THREAD
     if op.attrs.get("pinned") and all(op.attrs["layout"].threads):  # in tensor memory, each cell has its own thread
         return op.attrs["layout"], root_of(operand)
@@ -179,11 +178,11 @@ class Memory:
         if op.has(Trait.ASYNCHRONOUS):
             effects.finishes, effects.plain = {}, set()
             effects.by_proxy = set() if op.kind is machine.ASYNC_COPY else {access.place for access in declared}
-        elif op.kind is machine.ARRIVE and not op.attrs.get("per_warp"):  # one thread gives buffers up for all
+        elif op.kind is machine.ARRIVE and op.by == "first_thread":  # one thread gives buffers up for all
             given_up = (place for buffer in op.group("buffers") for place in self.places(buffer))
             merge(effects.starts, {Access(place, True): FIRST_THREAD for place in given_up})
         elif "buffers" in op.kind.operands:
-            barrier, maker = op.get("barrier"), FIRST_THREAD if op.attrs.get("first_warp") else None
+            barrier, maker = op.get("barrier"), FIRST_THREAD if op.by == "first_warp" else None
             effects.starts = {Access(place, False): maker for place in self.places(barrier)} if barrier else {}
             if op.attrs.get("complete") and not op.group("buffers"):  # a wait for the sake of global memory alone
                 effects.finishes[Access(EVERY_ARRAY, True)] = None
