@@ -1,0 +1,100 @@
+"""Run the field set, and keep each kernel's launch so that `benchmarks.replay` can repeat it alone.
+
+    python -m benchmarks.capture FOLDER RUNNER.py JOBS.py ... --sources SOURCES --out field.json
+
+For each kernel, FOLDER gets its source with the helpers that it calls, and a record of its arguments. The source is
+other people's: keep the folder out of git.
+"""
+
+import ast
+import enum
+import importlib.util
+import json
+import sys
+import types
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+
+LARGEST_TABLE = 1 << 19  # integer arrays of at most this many bytes may steer the kernel, so their values are kept
+
+
+def literal(value):
+    "Python text for a constant."
+    if isinstance(value, tl.constexpr):
+        return f"tl.constexpr({literal(value.value)})"
+    if isinstance(value, tl.dtype):
+        return "tl." + next(name for name, found in vars(tl).items() if isinstance(found, tl.dtype) and found == value)
+    if isinstance(value, tuple):
+        return "(" + "".join(f"{literal(item)}, " for item in value) + ")"
+    value = value.value if isinstance(value, enum.Enum) else value
+    return f"float('{value}')" if isinstance(value, float) else repr(value)
+
+
+def define(name, value, lines):
+    "Add to `lines` the text that binds `name`, and whatever that uses."
+    if name in lines:
+        return
+    if isinstance(value, triton.JITFunction):
+        lines[name], tree = "", ast.parse(value.src)
+        for used in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} & set(value.__globals__)):
+            define(used, value.__globals__[used], lines)
+        general = f"(do_not_specialize={list(value.do_not_specialize)})" if value.do_not_specialize else ""
+        lines[name] = f"@triton.jit{general}\n{value.src.replace(f'def {value.__name__}(', f'def {name}(', 1)}"
+    elif isinstance(value, types.ModuleType):
+        lines[name] = f"import {value.__name__} as {name}" if value.__name__.startswith("triton") else ""
+    elif str(getattr(value, "__module__", "")).startswith("triton.language") and hasattr(value, "__name__"):
+        lines[name] = f"from {value.__module__} import {value.__name__} as {name}"
+    elif isinstance(value, (tl.constexpr, tl.dtype, int, float, str)):
+        lines[name] = f"{name} = {literal(value)}"
+
+
+def standalone(kernel):
+    lines = {"triton": "import triton", "tl": "import triton.language as tl"}
+    define(kernel.__name__, kernel, lines)
+    return "\n\n".join(lines.values()) + "\n"
+
+
+def describe(value, storages):
+    if not isinstance(value, torch.Tensor):
+        return literal(value)
+    storage = value.untyped_storage()
+    if storage.data_ptr() not in storages:
+        whole = torch.empty(0, dtype=value.dtype, device=value.device).set_(storage)
+        is_table = value.dtype in (torch.int32, torch.int64) and storage.nbytes() <= LARGEST_TABLE
+        storages[storage.data_ptr()] = dict(
+            type=str(value.dtype).removeprefix("torch."), count=len(whole), values=whole.tolist() if is_table else None
+        )
+    place = list(storages).index(storage.data_ptr())
+    return dict(storage=place, offset=value.storage_offset(), shape=list(value.shape), strides=list(value.stride()))
+
+
+def watch(folder):
+    "Record the last launch of each kernel, which has the configuration that its tuner chose."
+    run, job, seen = triton.JITFunction.run, Path.cwd().name.removesuffix(".triton"), {}
+
+    def recording(self, *args, grid, warmup, **kwargs):
+        given, storages = dict(zip(self.arg_names, args)) | kwargs, {}
+        key = [value for value in given.values() if isinstance(value, int)]
+        if seen.get(self.__name__) != key:
+            seen[self.__name__] = key
+            arguments = {name: describe(value, storages) for name, value in given.items()}
+            record = dict(grid=list(grid(given) if callable(grid) else grid), arguments=arguments)
+            path = folder / f"{job}.{self.__name__}"
+            Path(f"{path}.json").write_text(json.dumps(record | dict(storages=list(storages.values()))))
+            Path(f"{path}.py").write_text(standalone(self))
+        return run(self, *args, grid=grid, warmup=warmup, **kwargs)
+
+    triton.JITFunction.run = recording
+
+
+if __name__ == "__main__":
+    folder, sys.argv = Path(sys.argv[1]).resolve(), sys.argv[2:]
+    folder.mkdir(parents=True, exist_ok=True)
+    spec = importlib.util.spec_from_file_location("runner", sys.argv[0])
+    spec.loader.exec_module(runner := importlib.util.module_from_spec(spec))
+    prepare = runner.prepare_triton
+    runner.prepare_triton = lambda ran: (prepare(ran), watch(folder))
+    runner.main()
