@@ -41,12 +41,15 @@ def define(name, value, lines):
         lines[name], tree = "", ast.parse(value.src)
         for used in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} & set(value.__globals__)):
             define(used, value.__globals__[used], lines)
+        del lines[name]  # so that it follows what it uses
         general = f"(do_not_specialize={list(value.do_not_specialize)})" if value.do_not_specialize else ""
         lines[name] = f"@triton.jit{general}\n{value.src.replace(f'def {value.__name__}(', f'def {name}(', 1)}"
     elif isinstance(value, types.ModuleType):
         lines[name] = f"import {value.__name__} as {name}" if value.__name__.startswith("triton") else ""
     elif str(getattr(value, "__module__", "")).startswith("triton.language") and hasattr(value, "__name__"):
         lines[name] = f"from {value.__module__} import {value.__name__} as {name}"
+    elif isinstance(value, torch.finfo):
+        lines[name] = f"import types\n{name} = types.SimpleNamespace(min={value.min}, max={value.max})"
     elif isinstance(value, (tl.constexpr, tl.dtype, int, float, str)):
         lines[name] = f"{name} = {literal(value)}"
 

@@ -24,7 +24,7 @@ import triton  # noqa: F401  (once, and not in each process)
 import kernelnb
 from benchmarks.launches import launches
 
-LOCK, REPEATS, CHUNK = Path(tempfile.gettempdir(), "kernelnb-replay.lock"), 5, 6
+LOCK, REPEATS, CHUNK = Path(tempfile.gettempdir(), "kernelnb-replay.lock"), 5, 8
 
 
 def fill(whole, storage):
@@ -71,6 +71,17 @@ def sample(whole):
     return whole[:: len(whole) // 100_000 | 1].float().nan_to_num(7e4, 8e4, -8e4).clamp(-1e9, 1e9)
 
 
+def differences(results, first):
+    return torch.stack([(new - old).norm() / (old.norm() + 1e-20) for new, old in zip(results, first)]).max().item()
+
+
+def warm_up(wholes):
+    "Load torch's own kernels, which would otherwise happen while the others wait for the GPU."
+    for whole in wholes:
+        fill(whole[:8], dict(values=None))
+        differences(*[[sample(whole[:8]), sample(whole[:24:3])]] * 2)
+
+
 def work(launch, variants, out):
     wholes = [torch.empty(each["count"], dtype=getattr(torch, each["type"]), device="cuda") for each in launch.storages]
     ready, rows = {}, {}
@@ -80,6 +91,7 @@ def work(launch, variants, out):
         except Exception as error:
             rows[variant] = dict(error=f"{type(error).__name__}: {error}"[:300])
     out.write_text(json.dumps(rows))
+    warm_up(wholes)
     with open(LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         signal.alarm(6)  # a kernel may hang
@@ -91,8 +103,7 @@ def work(launch, variants, out):
             call()
             results = list(map(sample, wholes))
             first = first or results
-            errors = torch.stack([(new - old).norm() / (old.norm() + 1e-20) for new, old in zip(results, first)])
-            rows[variant] |= dict(difference=errors.max().item(), us=microseconds(call, flush))
+            rows[variant] |= dict(difference=differences(results, first), us=microseconds(call, flush))
             out.write_text(json.dumps(rows))
 
 
