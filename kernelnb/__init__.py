@@ -7,9 +7,22 @@ __all__ = []
 
 # %% ../nbs/runtime/30_package.ipynb #8212c0a0
 import importlib
+import os
 from typing import Any
 
 __version__ = "0.1.0"
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        return (status := os.stat(path)).st_mtime_ns, status.st_size
+    except OSError:
+        return None
+
+
+_FOLDERS = os.walk(globals().get("__path__", [""])[0])
+_FILES = (os.path.join(folder, name) for folder, _, names in _FOLDERS for name in names if name.endswith(".py"))
+_STAMPS = {path: _stamp(path) for path in sorted(_FILES) if not path.endswith("_modidx.py")}
 
 _HOMES = {
     "base.errors": "CompilationError KernelError OutOfResources",

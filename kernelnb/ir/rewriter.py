@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ..base.edits import EDITS, is_ours
 from ..base.errors import IRError
 from .builder import Builder, replace_op
 from .core import Block, Kernel, Op, OpKind, Trait, Value, as_group
@@ -32,8 +33,6 @@ class Rule:
 class Rules:
     "A set of rules, which are tried in the order in which they were added."
 
-    __slots__ = ("_index", "__dict__")  # in a slot, the index is no part of the key of a kernel that uses these rules
-
     def __init__(self, rules: Iterable[Rule] = ()):
         self.rules = list(rules)
         self._index: dict[OpKind, list[Rule]] = {}
@@ -42,6 +41,9 @@ class Rules:
         "A decorator that files a rule under these kinds and traits."
 
         def add(function: Rewrite) -> Rewrite:
+            if self.rules and is_ours(self.rules[0].apply) and not is_ours(function):
+                EDITS.rewrites.append(function)
+            EDITS.count += 1
             self.rules.append(Rule(function, keys, layouts))
             self._index.clear()
             return function

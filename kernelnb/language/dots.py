@@ -15,6 +15,7 @@ from ..ir import ops
 from .arithmetic import abs, cast, where
 from .shapes import zeros
 from .tensors import check, checked_type, choice, convert, emit, tensor, to_tensor
+from .watching import setting
 
 # %% ../../nbs/language/09_dots.ipynb #e18ecc7b
 def _accumulator(acc: Any, shape: tuple[int, ...], allowed: tuple[ScalarType, ...], out_dtype: Any) -> tensor:
@@ -51,7 +52,9 @@ def dot(
     check(same, f"both operands of `dot` must have the same type, not {dtype} and {b.dtype}; convert one with `.to`")
     check(dtype.is_floating() or dtype.bits == 8, f"`dot` takes floats and 8-bit integers, not {dtype}")
     check(input_precision is None or allow_tf32 is None, "give only one of `input_precision` and `allow_tf32`")
-    precision = input_precision or ("tf32" if allow_tf32 is None or allow_tf32 else "ieee")
+    precision = (
+        input_precision or setting("TRITON_F32_DEFAULT") or ("tf32" if allow_tf32 is None or allow_tf32 else "ieee")
+    )
     precision = choice(str(precision).lower(), "`input_precision`", ("tf32", "ieee", *_SPLITS))
     floats = (float32, float16) if dtype is float16 or dtype.is_fp8() else (float32,)
     allowed = (int32,) if dtype.is_int() else (float64,) if dtype is float64 else floats

@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MISSING', 'SIMPLE', 'WATCH', 'constant_key', 'same', 'contents', 'Watch', 'read', 'setting', 'home_of', 'is_ours',
-           'reach']
+__all__ = ['MISSING', 'SIMPLE', 'WATCH', 'constant_key', 'same', 'contents', 'Watch', 'read', 'unwrapped', 'setting', 'reach',
+           'watching']
 
 # %% ../../nbs/language/01_watching.ipynb #6a947a62
 import builtins
 import collections
+import contextlib
 import dataclasses
 import dis
 import enum
-import functools
 import keyword
 import operator
 import os
@@ -27,8 +27,9 @@ from typing import Any
 
 import numpy as np
 
+from ..base.edits import home_of, is_ours
 from ..base.types import Type
-from .constants import constexpr
+from .constants import constexpr, native, unwrap
 
 # %% ../../nbs/language/01_watching.ipynb #b1cce521
 MISSING: Any = object()
@@ -79,7 +80,8 @@ class Watch:
     def __init__(self) -> None:
         self.readings: dict[Hashable, tuple[Callable[..., Any], tuple[Any, ...], Any]] = {}
         self.complete = True  # false if the kernel depends on something that no reading covers
-        self.sources: dict[Any, Any] = {}  # the text of each function that the front end read
+        self.calls: dict[Hashable, tuple[Any, ...]] = {}  # of the user's Python, until `watching` settles them
+        self.sources: dict[int, Any] = {}  # the text of each function that the front end read, by `id`
 
     def note(self, function: Callable[..., Any], operands: tuple[Any, ...], result: Any) -> None:
         identity = id(operands[0]) if function in (contents, getattr) else None  # equal lists may change apart
@@ -118,6 +120,20 @@ def read(function: Callable[..., Any], *operands: Any) -> Any:
     return watch.read(function, *operands) if (watch := WATCH.get()) else function(*operands)
 
 
+def unwrapped(value: Any) -> Any:
+    "`unwrap(value)`, watching the wrappers and lists that it takes off."
+    pending = [value]
+    while pending:
+        ours = native(item := pending.pop())
+        if isinstance(ours, constexpr):
+            pending.append(read(getattr, item, "value"))
+        elif isinstance(item, list) or (isinstance(item, dict) and ours is not item):
+            pending += read(contents, item)
+        elif isinstance(item, tuple):
+            pending += item
+    return unwrap(value)
+
+
 def setting(name: str) -> str:
     "An environment variable, watched. It is read below `os.environ`, which takes a microsecond to miss."
     return os.fsdecode(read(dict.get, os.environ._data, os.fsencode(name), b""))  # type: ignore[attr-defined]
@@ -128,19 +144,6 @@ _STATELESS |= {"dataclasses", "_collections", "_functools"}
 _OPEN_ENDED = set("open input eval exec globals __import__".split())
 _LIBRARIES = (sys.stdlib_module_names | {"numpy", "torch", "jax"}) - _STATELESS - {"__main__"}
 _OF_NAMED_TUPLES = set(vars(collections.namedtuple("_", "")))  # type: ignore[name-match]
-
-
-def home_of(value: Any) -> str:
-    "The module that defines a function or a class, or an object's class."
-    if isinstance(value, types.FunctionType):
-        return str(value.__globals__.get("__name__"))  # `functools.wraps` changes `__module__`
-    if isinstance(value, (types.ModuleType, types.BuiltinFunctionType, type)):
-        return value.__name__ if isinstance(value, types.ModuleType) else str(value.__module__)
-    return type(value).__module__
-
-
-def is_ours(value: Any) -> bool:
-    return (home := home_of(value)).partition(".")[0] == "kernelnb" and not home.startswith("kernelnb.kernels")
 
 
 def _globals_of(watch: Watch, code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
@@ -187,13 +190,14 @@ _ATOMS = (int, float, complex, str, bytes, type(None), range, np.generic, np.dty
 
 
 def _parts_of(watch: Watch, value: Any) -> Any:
-    package = home_of(value).partition(".")[0]
+    if isinstance(ours := native(value), constexpr):
+        return [watch.read(getattr, value, "value")]
+    package = home_of(value := value if isinstance(value, dict) else ours).partition(".")[0]
     if (isinstance(value, _ATOMS) and package in ("builtins", "numpy", "kernelnb")) or type(value).__name__ == "dtype":
         return ()
-    if isinstance(value, constexpr):
-        return [watch.read(getattr, value, "value")]
-    if is_ours(value):  # but one of our wrappers may hold the user's function
-        return [] if hasattr(value, "arg_names") else [getattr(value, "__wrapped__", None)]
+    if is_ours(value):  # but an object of ours may hold the user's functions; the front end reports a kernel's own
+        is_code = isinstance(value, (type, types.ModuleType, types.FunctionType)) or hasattr(value, "arg_names")
+        return () if is_code else getattr(value, "__dict__", {}).values()
     if isinstance(value, np.ndarray) and value.size <= 1024 and not value.dtype.hasobject:
         return watch.read(contents, value)[:0]
     if isinstance(value, types.BuiltinFunctionType) and not isinstance(value.__self__, (types.ModuleType, type(None))):
@@ -226,3 +230,22 @@ def reach(watch: Watch, *values: Any, limit: int = 2000) -> bool:
                 parts = None
             proved = proved and parts is not None
     return proved and not pending
+
+# %% ../../nbs/language/01_watching.ipynb #49ad83bf
+@contextlib.contextmanager
+def watching() -> Iterator[Watch]:
+    "A watch over all that the front end reads during the block."
+    token = WATCH.set(watch := Watch())
+    try:
+        yield watch
+    finally:
+        WATCH.reset(token)
+    for function, operands, result, repeatable in watch.calls.values():
+        proof = Watch()
+        proved = reach(proof, function, *operands, limit=64 if repeatable else 2000)
+        if proved or not repeatable:
+            watch.readings = proof.readings | watch.readings
+            watch.complete &= proved
+        else:
+            watch.note(function, operands, result)
+    watch.calls.clear()

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.alignment import Alignment
+from ..base.edits import EDITS
 from ..base.errors import CompilationError, Location, located
 from ..base.types import ScalarType, Type
 from ..ir.core import Block, Kernel, Op, OpKind, Value
@@ -55,6 +56,19 @@ Rule = Callable[["Lowering", Op], Sequence[Tile] | None]
 
 
 class Rules(dict[OpKind, Rule]):
+    "The rule for each kind of op. Edits are counted, so that kernels compiled before one are compiled again."
+
+    def __setitem__(self, kind: OpKind, rule: Rule) -> None:
+        self.update({kind: rule})
+
+    def __ior__(self, rules: Any) -> Rules:  # type: ignore[override, misc]
+        self.update(rules)
+        return self
+
+    def update(self, rules: Any) -> None:  # type: ignore[override]
+        super().update(rules)
+        EDITS.count += 1
+
     def of(self, *kinds: OpKind) -> Callable[[Rule], Rule]:
         "Register the decorated function as the rule for `kinds`."
 

@@ -42,6 +42,8 @@ class View(NamedTuple):
     device: int
     stream: int | None = None  # on which its library is working, if it says
     owner: Any = None  # keeps the memory alive
+    read_only: bool = False
+    lent: bool = False  # its library may use or reuse the memory as soon as the launch returns
 
 
 _ELEMENTS = {type.numpy.name: type for type in SCALAR_TYPES}
@@ -105,6 +107,10 @@ def _torch_view(tensor: Any) -> View:
         raise LaunchError(
             f"kernels take dense tensors on `cpu` or `cuda`, not a {tensor.layout} one on `{tensor.device}`"
         )
+    if tensor.is_neg():
+        raise LaunchError(
+            "torch has only marked this tensor as negated, and memory holds its opposite; pass `x.resolve_neg()`"
+        )
     address, size = tensor.data_ptr(), tensor.itemsize
     if tensor.numel() and not address and device != NOWHERE:
         raise LaunchError(
@@ -115,12 +121,23 @@ def _torch_view(tensor: Any) -> View:
 
 
 def _interface_view(array: Any, interface: dict[str, Any]) -> View:
+    if interface.get("mask") is not None:
+        raise LaunchError("kernels cannot take a masked array; pass its data and its mask apart")
     dtype = np.dtype(interface["typestr"])
     element = element_type(array.dtype if dtype.kind == "V" and hasattr(array, "dtype") else dtype)
     address, stream = interface["data"][0], interface.get("stream")
     span = span_of(address, interface["shape"], interface.get("strides"), element.bytes)
     device = device_holding(address) if address else get_device().index
-    return View(address, span, storage_of(array, span), element, device, 0 if stream == 1 else stream, array)
+    return View(
+        address,
+        span,
+        storage_of(array, span),
+        element,
+        device,
+        0 if stream == 1 else stream,
+        array,
+        interface["data"][1],
+    )
 
 # %% ../../nbs/runtime/01_arrays.ipynb #9a0e6130
 class _DLTensor(ctypes.Structure):
@@ -136,23 +153,42 @@ class _DLTensor(ctypes.Structure):
 _DEFAULT_STREAMS = {1: None, 2: 1, 13: 1, 10: 0}  # by device type: the host, CUDA, managed memory and ROCm
 _CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
 _CODES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
-_open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+_FLAGS_AT, _HEADER_BYTES, _READ_ONLY_OR_COPIED = 24, 32, 3
+
+
+def _exported(array: Any, stream: int | None) -> tuple[Any, _DLTensor, bool]:
+    "A capsule, the structure in it, and whether writing is forbidden."
+    try:
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:  # an exporter from before version 1
+            capsule = array.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise LaunchError(f"this {type(array).__name__} cannot be shared through DLPack: {error}") from None
+    if "versioned" not in repr(capsule):
+        return capsule, _DLTensor.from_address(_open_capsule(capsule, b"dltensor")), False
+    header = _open_capsule(capsule, b"dltensor_versioned")
+    flags = ctypes.c_uint64.from_address(header + _FLAGS_AT).value
+    return capsule, _DLTensor.from_address(header + _HEADER_BYTES), bool(flags & _READ_ONLY_OR_COPIED)
 
 
 def _dlpack_view(array: Any) -> View:
     kind, index = array.__dlpack_device__()
     if kind not in _DEFAULT_STREAMS:
         raise LaunchError(f"kernels cannot run on DLPack's device type {int(kind)}")
-    capsule = array.__dlpack__(stream=_DEFAULT_STREAMS[kind])
-    tensor = _open_capsule(capsule, b"dltensor").contents
+    capsule, tensor, read_only = _exported(array, _DEFAULT_STREAMS[kind])
+    read_only = read_only or isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))  # JAX sets no flag
     element = element_type(_CODES.get(tensor.code, f"(DLPack code {tensor.code})").format(tensor.bits))
     strides = tuple(stride * element.bytes for stride in tensor.strides[: tensor.ndim]) if tensor.strides else None
     address = tensor.data + tensor.byte_offset
     span = span_of(address, tensor.shape[: tensor.ndim], strides, element.bytes)
     device, stream = (HOST, None) if kind == 1 else (index, 0)
-    return View(address, span, storage_of(array, span), element, device, stream, capsule)
+    return View(address, span, storage_of(array, span), element, device, stream, capsule, read_only, device != HOST)
 
 # %% ../../nbs/runtime/01_arrays.ipynb #a393bc5b
 class DeviceArray:
@@ -230,9 +266,11 @@ def view_of(value: Any) -> View | None:
         return View(0, (0, 0), (0, 0), element_type(value.dtype), NOWHERE)
     if isinstance(value, TensorWrapper):
         return (view := view_of(value.base)) and view._replace(element=element_type(value.dtype))
-    if interface := getattr(value, "__cuda_array_interface__", None):
-        return _interface_view(value, interface)
-    return _dlpack_view(value) if hasattr(type(value), "__dlpack__") else None
+    interface = getattr(value, "__cuda_array_interface__", None) or {}
+    if interface.get("version", 0) >= 3 or not hasattr(type(value), "__dlpack__"):
+        return _interface_view(value, interface) if interface else None
+    view = _dlpack_view(value)
+    return view._replace(read_only=True) if interface and interface["data"][1] else view
 
 
 def host_region(name: str, view: View) -> Region:
@@ -242,4 +280,5 @@ def host_region(name: str, view: View) -> Region:
         data = region_of(name, view.owner).data
     else:
         data = np.frombuffer(memoryview((ctypes.c_uint8 * (high - low)).from_address(low)), np.uint8)
+        data.flags.writeable = not view.read_only
     return Region(name, low, data, view.storage)

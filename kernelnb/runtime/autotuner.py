@@ -25,7 +25,7 @@ import numpy as np
 
 from ..base.devices import Device
 from ..base.errors import CompilationError, LaunchError, ToolchainError
-from ..language.frontend.source import Captures, KernelFunction
+from ..language.frontend.source import KernelFunction
 from ..lower.llvm_pool import compiling_threads
 from . import cache
 from .jit import KernelInterface, blaming_the_caller, device_for, streams_for
@@ -342,8 +342,8 @@ def _hashable(value: Any) -> Any:
 
 
 def _name_on_disk(kernel: KernelFunction, configs: list[Config], key: Any, device: Device) -> str:
-    described = Captures(key, *[tuple(config.all_kwargs().items()) for config in configs]).fingerprint
-    return cache.cache_key(kernel.cache_key, described, device.name, device.target.name)
+    described = repr((key, [config.all_kwargs() for config in configs]))
+    return cache.cache_key(cache.compiler_digest(), kernel.src, described, device.name, device.target.name)
 
 
 def autotune(

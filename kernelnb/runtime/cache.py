@@ -9,29 +9,36 @@ __all__ = ['SHARDS', 'compiler_digest', 'cache_key', 'cache_limit', 'cache_folde
 import contextlib
 import functools
 import hashlib
-import importlib.resources
 import os
 import tempfile
 from pathlib import Path
 
 import llvmlite
 
+import kernelnb
 from ..base.errors import LaunchError
 
 # %% ../../nbs/runtime/04_cache.ipynb #0e870fd4
+_THIS_PROCESS = os.urandom(16)
+
+
 @functools.cache
+def _source_digest() -> str:
+    files = [hashlib.sha256(Path(path).read_bytes()).digest() for path in kernelnb._STAMPS]
+    return cache_key(llvmlite.__version__, files)
+
+
 def compiler_digest() -> str:
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for folder, _, names in sorted(os.walk(str(importlib.resources.files("kernelnb")))):
-        for name in sorted(names):
-            if name.endswith(".py") and not name.startswith("_modidx"):
-                digest.update(Path(folder, name).read_bytes())
-    return digest.hexdigest()
+    "A name for the compiler that is running."
+    with contextlib.suppress(OSError):
+        _source_digest()  # before the stamps, which then vouch for what it read
+    stamps = {path: kernelnb._stamp(path) for path in kernelnb._STAMPS}
+    return _source_digest() if stamps == kernelnb._STAMPS else cache_key(_THIS_PROCESS, stamps)
 
 
 def cache_key(*inputs: object) -> str:
-    "The name for whatever this compiler makes from `inputs`, which must print the same in every process."
-    return hashlib.sha256(repr((compiler_digest(), inputs)).encode(errors="replace")).hexdigest()
+    "The name for whatever is made from `inputs`, which must print the same in every process."
+    return hashlib.sha256(repr(inputs).encode(errors="replace")).hexdigest()
 
 # %% ../../nbs/runtime/04_cache.ipynb #2846e045
 SHARDS = 64

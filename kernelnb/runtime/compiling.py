@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['backend', 'standard_passes', 'Job', 'run_passes', 'Stages', 'Lines', 'Compilation']
+__all__ = ['backend', 'standard_passes', 'Front', 'Job', 'run_passes', 'Guard', 'Stages', 'Lines', 'Compilation']
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6de6289e
 import collections
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -26,16 +27,17 @@ from typing import Any
 from ..amd import toolchain as amd
 from ..analysis.aliasing import ANYWHERE, Aliases
 from ..analysis.effects import writes_of
-from ..base.errors import CompilationError, IRError, Location, OutOfResources
+from ..base.edits import EDITS, home_of, is_ours
+from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources
 from ..base.targets import Target
 from ..base.types import ScalarType, type_named
 from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.printer import Printer, numbered_lines, to_text
 from ..ir.verifier import verify
-from ..language.constants import constexpr, rebuilt
 from ..language.frontend.entry import build_kernel
-from ..language.frontend.source import Captures, KernelFunction, Source
+from ..language.frontend.source import KernelFunction
+from ..language.watching import Watch, reach, setting, watching
 from ..lower.llvm_pool import POOL
 from ..nvidia import toolchain as nvidia
 from ..passes.access.widen_offsets import widen_offsets
@@ -51,11 +53,21 @@ def standard_passes(target: Target | None) -> list[Pass]:
     return backend(target).passes(target) if target else [widen_offsets]
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6ff96d0a
-def _brief(description: Any) -> Any:
-    "Our own records print all that they hold, so only the user's constants need a closer look."
-    if isinstance(description, tuple):
-        return rebuilt(description, map(_brief, description))
-    return description if isinstance(description, constexpr) else repr(description)
+def _is_set(variable: str, default: str = "") -> bool:
+    return (setting(variable) or default).lower() in ("1", "true", "y", "yes", "on")
+
+
+def _is_stock(code: Any) -> bool:
+    return is_ours(code.func if isinstance(code, functools.partial) else code)
+
+
+@dataclass
+class Front:
+    "What the front end made of a job."
+
+    text: str
+    watch: Watch
+    unused: list[Kernel]  # the IR itself, until the passes take it
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,26 +82,51 @@ class Job:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        "The options, with the defaults for those not given."
-        return dict(num_warps=4, num_stages=2 if self.target and self.target.vendor == "amd" else 3) | self.options
+        "The options, with the defaults for those not given. Triton's environment variables set two of them."
+        usual = dict(num_warps=4, num_stages=2 if self.target and self.target.vendor == "amd" else 3)
+        usual |= {} if _is_set("TRITON_DEFAULT_FP_FUSION", "1") else dict(enable_fp_fusion=False)
+        return usual | self.options | (dict(debug=True) if _is_set("TRITON_DEBUG") else {})
 
     @functools.cached_property
-    def captures(self) -> tuple[Captures, Captures]:
-        return self.function.captures(), Captures(_brief(self.descriptions), self.passes)
+    def front(self) -> Front:
+        with watching() as watch:
+            kernel = build_kernel(self.function, self.descriptions, self.target, self.attrs)
+        return Front(to_text(kernel, locations=True), watch, [kernel])
+
+    @property
+    def rules(self) -> Mapping[Any, Any]:
+        return backend(self.target).RULES if self.target else {}
+
+    @property
+    def additions(self) -> list[Any]:
+        "The passes and rules that will run, and are not the compiler's own."
+        usual = standard_passes(self.target)
+        added = [step for step in self.passes if step not in usual]
+        return added + [code for code in (*usual, *self.rules.values(), *EDITS.rewrites) if not _is_stock(code)]
+
+    @functools.cached_property
+    def compiler(self) -> str:
+        chip = self.target and vars(self.target) | {"features": sorted(self.target.features)}
+        return cache.cache_key(cache.compiler_digest(), chip)
 
     @functools.cached_property
     def key(self) -> str:
-        sources = [found for captures in self.captures for *_, found in captures.bindings if isinstance(found, Source)]
-        lines = [(source.file, source.first_line, len(source.lines)) for source in sources]
-        chip = self.target and vars(self.target) | {"features": sorted(self.target.features)}
-        return cache.cache_key([c.fingerprint for c in self.captures], lines, sorted(self.attrs.items()), chip)
+        rules = [(kind.name, name_of(rule)) for kind, rule in self.rules.items()]
+        passes = [f"{home_of(step)}.{name_of(step)}" for step in self.passes]
+        return cache.cache_key(self.compiler, self.front.text, passes, rules)
+
+    def build(self) -> Kernel:
+        "The front end's IR, for the caller to edit."
+        with contextlib.suppress(KeyError, IndexError):
+            return vars(self)["front"].unused.pop()
+        return build_kernel(self.function, self.descriptions, self.target, self.attrs)
 
     def with_options(self, **options: Any) -> Job:
         return dataclasses.replace(self, options=self.options | options)
 
     def steps(self) -> Iterator[tuple[str, Kernel]]:
         "Compile afresh, stopping after the front end and after each pass. The kernel is one object, edited in place."
-        kernel = build_kernel(self.function, self.descriptions, self.target, self.attrs)
+        kernel = self.build()
         for step in (None, *self.passes):
             name = name_of(step) if step else "front end"
             if step:
@@ -109,11 +146,13 @@ def _deepest(kernel: Kernel) -> int:
     return min(max(stages, default=1), kernel.attrs.get("stage_limit", 64))
 
 
-def _written(kernel: Kernel) -> list[str]:
-    "The names of the arrays that the kernel may write."
-    aliases = Aliases(kernel)
-    classes = {found for op in kernel.walk() for pointer in writes_of(op) for found in aliases.classes(pointer)}
-    return [p.name for p in kernel.parameters if p.alias is not None and classes & {p.alias, ANYWHERE}]
+def _written(kernel: Kernel) -> dict[str, list[str]]:
+    "The arrays that the kernel may write, and those among them from which it visibly derives a pointer to write."
+    aliases, pointers = Aliases(kernel), [pointer for op in kernel.walk() for pointer in writes_of(op)]
+    classes = {found for pointer in pointers for found in aliases.classes(pointer)}
+    arrays = [parameter for parameter in kernel.parameters if parameter.alias is not None]
+    written = [p.name for p in arrays if classes & {p.alias, ANYWHERE}]
+    return dict(written=written, stores_to=[p.name for p in arrays if p.alias in classes])
 
 
 def run_passes(job: Job) -> Kernel:
@@ -128,7 +167,7 @@ def run_passes(job: Job) -> Kernel:
             raise
         shortage, fewer = error, min(stages - 1, 8)
     else:
-        kernel.attrs["written"] = written
+        kernel.attrs |= written
         return kernel
     kernel = run_passes(job.with_options(stage_limit=fewer))
     used = kernel.attrs["stage_limit"]
@@ -154,20 +193,37 @@ def _location(fields: dict[str, Any] | None) -> Location | None:
     return Location(fields["file"], fields["line"], fields["text"], _location(fields["caller"])) if fields else None
 
 
-def _compile(job: Job) -> tuple[dict[str, Any], Kernel | None]:
+def _compile(job: Job) -> tuple[bytes, Kernel | None]:
     if job.target is None:
         with _COMPILER.lock:
             kernel = run_passes(job)
-        return json.loads(_summary(kernel)), kernel
+        return _summary(kernel), kernel
     if (threads := job.attrs["num_warps"] * job.target.warp_size) > 1024:
         raise OutOfResources(f"num_warps={job.attrs['num_warps']} is {threads} threads, and {job.target} allows 1024")
-    if (summary := cache.load(job.key, "json")) is None:
+    standard = not job.additions
+    if (summary := cache.load(job.key, "json") if standard else None) is None:
         POOL.prepare((nvidia if job.target.vendor == "nvidia" else amd).recipe(job.target).flags)
         with _COMPILER.lock:
             kernel = run_passes(job)
             summary = _summary(kernel, llir=backend(job.target).lower(kernel))
-        cache.store(job.key, "json", summary)
-    return json.loads(summary), None
+        if standard:
+            cache.store(job.key, "json", summary)
+    return summary, None
+
+# %% ../../nbs/runtime/05_compiling.ipynb #6d5bbf7b
+class Guard:
+    "A quick test of whether a job that has just been compiled would give the same again."
+
+    def __init__(self, job: Job, *others: Any):
+        watch = Watch()
+        watch.read(getattr, EDITS, "count")
+        self.covers_source = job.front.watch.complete
+        self.covers_all = reach(watch, *job.additions, *others) and self.covers_source
+        watch.readings |= job.front.watch.readings
+        self.unchanged = watch.checker()
+
+    def holds(self) -> bool:
+        return self.covers_all and self.unchanged()
 
 # %% ../../nbs/runtime/05_compiling.ipynb #a0112021
 class Stages(Mapping[str, Any]):
@@ -215,18 +271,22 @@ class _Forms:
     "The half of a compilation that holds its forms."
 
     def __init__(self, job: Job):
-        summary, self.ir = _compile(job)  # the IR itself is kept only for the interpreter
-        attrs, self.name, self.hash, self.target = summary["attrs"], job.function.__name__, job.key, job.target
+        key, (entry, self.ir) = job.key, _compile(job)  # the IR itself is kept only for the interpreter
+        job.front.unused.clear()
+        self.hash = cache.cache_key(key, entry, str(self.ir)) if job.additions else key
+        summary, self.name, self.target = json.loads(entry), job.function.__name__, job.target
+        attrs, self._asked, self.guard = summary["attrs"], job, Guard(job)
+        self.sources = list(job.front.watch.sources.values())
         self.job = job.with_options(stage_limit=attrs["stage_limit"]) if "stage_limit" in attrs else job
-        self._captures = job.captures
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
         usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
-            **usual | attrs | dict(name=self.name, hash=job.key, target=job.target, num_stages=stages)
+            **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)
         )
-        self._cubin = functools.cache(lambda: _assemble(self.hash, lambda: self.asm["ptx"], self._chip))
+        self.code_key = cache.cache_key(job.compiler, summary.get("llir"))
+        self._cubin = functools.cache(lambda: _assemble(self.code_key, lambda: self.asm["ptx"], self._chip))
         source = job.function.src
         tiles = dict(source=lambda: source, ttir=lambda: to_text(next(self.steps())[1]))
         self.asm = Stages(tiles | self._later_stages(job.target, summary["llir"]) if job.target else tiles)
@@ -234,16 +294,28 @@ class _Forms:
     def _later_stages(self, target: Target, llir: str) -> dict[str, Callable[[], Any]]:
         stages: dict[str, Callable[[], Any]] = dict(ttgir=lambda: to_text([*self.steps()][-1][1]), llir=lambda: llir)
         if target.vendor == "nvidia":
-            stages["ptx"] = lambda: _cached(self.hash, "ptx", lambda: nvidia.to_ptx(llir, target).encode()).decode()
+            stages["ptx"] = lambda: _cached(self.code_key, "ptx", lambda: nvidia.to_ptx(llir, target).encode()).decode()
             stages["cubin"] = lambda: self.cubin.binary
         else:
-            stages["amdgcn"] = lambda: _cached(self.hash, "s", lambda: amd.to_amdgcn(llir, target).encode()).decode()
-            stages["hsaco"] = lambda: _cached(self.hash, "hsaco", lambda: amd.to_hsaco(llir, target))
+            stages["amdgcn"] = lambda: _cached(
+                self.code_key, "s", lambda: amd.to_amdgcn(llir, target).encode()
+            ).decode()
+            stages["hsaco"] = lambda: _cached(self.code_key, "hsaco", lambda: amd.to_hsaco(llir, target))
         return stages
+
+    def is_current(self) -> bool:
+        "Whether compiling again would give this kernel."
+        if self.guard.holds():
+            return True
+        try:
+            again = dataclasses.replace(self._asked)
+            return (_Forms(again).hash if again.additions else again.key) == self.hash
+        except KernelError:
+            return False
 
     def steps(self) -> Iterator[tuple[str, Kernel]]:
         "The name of each pass and the IR after it, by compiling again. Print the IR before asking for the next."
-        if not self._captures[0].unchanged():
+        if not self.is_current():
             raise CompilationError(f"`{self.name}`, or something that it uses, has changed since; compile it again")
         return self.job.steps()
 
@@ -313,7 +385,7 @@ class Compilation(_Forms):
         return self._view
 
     def _repr_html_(self) -> str | None:
-        return self.view()._repr_html_() if self.displays and (self._view or self._captures[0].unchanged()) else None
+        return self.view()._repr_html_() if self.displays and (self._view or self.is_current()) else None
 
     @property
     def assembly(self) -> str:

@@ -30,8 +30,9 @@ from ..ir.contracts import check_pipeline
 from ..ir.core import Pass
 from ..language.constants import constexpr_function  # noqa: F401
 from ..language.frontend.source import KernelFunction
+from ..language.watching import constant_key
 from .arrays import HOST, NOWHERE, TORCH, MockTensor, TensorWrapper, host_region, reinterpret, to_device  # noqa: F401
-from .compiling import Job, standard_passes
+from .compiling import Guard, Job, standard_passes
 from .launching import CompiledKernel, packable, three_sizes
 from .places import current_stream, get_device, has_gpu, simulated_target, torch_stream
 from .shortcuts import Shortcut
@@ -113,6 +114,15 @@ def _launch_and_print(compiled: CompiledKernel, call: Call, device: Any, sizes: 
     return compiled
 
 
+def _check_writable(call: Call, compiled: CompiledKernel) -> None:
+    "A GPU has no read-only memory, so we refuse a kernel that stores through a pointer to a read-only array."
+    for path in compiled.metadata.stores_to:
+        if call.views[path].read_only:
+            raise LaunchError(
+                f"`{compiled.name}` writes to `{path}`, which is read-only; pass an array that may be written"
+            )
+
+
 def _stand_in(value: Any) -> Any:
     if isinstance(value, PointerType):
         return MockTensor(value.element_ty)
@@ -129,6 +139,7 @@ class Compilable(KernelFunction):
         super().__init__(fn)
         self.do_not_specialize, self.do_not_specialize_on_alignment, self.debug = list(general), list(unaligned), debug
         self.variants: dict[str, CompiledKernel] = {}
+        self._known: dict[Hashable, tuple[Any, ...]] = {}  # a variant and its guard, by what was asked for
         self._pipeline: Callable[[list[Pass]], Iterable[Pass]] = list
 
     def _names(self, chosen: list[int | str]) -> list[str]:
@@ -155,11 +166,32 @@ class Compilable(KernelFunction):
 
     def variant(self, descriptions: tuple[Any, ...], options: dict[str, Any], target: Target | None) -> CompiledKernel:
         "The kernel compiled for arguments so described: from memory, from the disk, or afresh."
+        return self._guarded(descriptions, options, target)[0]
+
+    def job(self, descriptions: tuple[Any, ...], options: dict[str, Any], target: Target | None) -> Job:
         passes = self.passes(target) if target else tuple(standard_passes(None))
-        job = Job(self, descriptions, dict(debug=self.debug) | options, target, passes)
-        if job.key not in self.variants:
-            self.variants[job.key] = CompiledKernel(job)
-        return self.variants[job.key]
+        return Job(self, descriptions, dict(debug=self.debug) | options, target, passes)
+
+    def _guarded(self, descriptions: Any, options: Any, target: Target | None) -> tuple[CompiledKernel, Guard]:
+        asked = descriptions, *options.items(), self.debug, standard_passes(target)
+        key = constant_key(asked), target
+        if (known := self._known.get(key)) and known[1].holds():
+            return known[:2]
+        job = self.job(descriptions, options, target)
+        if job.additions or not (compiled := self.variants.get(job.key)):
+            compiled = CompiledKernel(job)
+            self.variants[compiled.hash] = compiled
+        guard = compiled.guard if compiled.job is job and self._pipeline is list else Guard(job, self._pipeline)
+        if len(self._known) >= 4096:
+            self._known.clear()
+        self._known[key] = compiled, guard, asked  # which keeps the objects in the key alive
+        return compiled, guard
+
+    def target_on(self, device: Device | None) -> Target | None:
+        "What to compile for, to run there. The interpreter runs no passes, so an edited pipeline needs a simulator."
+        if device:
+            return device.target
+        return simulated_target() or (None if self._pipeline is list else find_target("sm_90"))
 
     def compile(self, *args: Any, target: str | Target | None = None, **kwargs: Any) -> CompiledKernel:
         "Compile for `target`, which needs no GPU. The default is the chip on which these arguments would run."
@@ -199,7 +231,7 @@ class JITFunction(Compilable, KernelInterface[T]):
 
     @pipeline.setter
     def pipeline(self, edit: Callable[[list[Pass]], Iterable[Pass]]) -> None:
-        self._pipeline, self._shortcuts = edit, set[Hashable]()
+        self._pipeline, self._shortcuts, self._known = edit, set[Hashable](), {}
         self._entry: Callable[..., Any] = lambda grid, /, *args, **kwargs: self._launch(None, grid, args, kwargs, None)
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
@@ -217,7 +249,7 @@ class JITFunction(Compilable, KernelInterface[T]):
             return self._entry(grid, *args, **kwargs)
         with blaming_the_caller():
             device = device_for(call := self.describe(args, kwargs, stand_ins=True))
-            return self.variant(call.descriptions, call.options, device.target if device else simulated_target())
+            return self.variant(call.descriptions, call.options, self.target_on(device))
 
     @blaming_the_caller()
     def _launch(self, shortcut: Shortcut | None, grid: Any, args: Any, kwargs: dict[str, Any], key: Hashable) -> Any:
@@ -225,7 +257,7 @@ class JITFunction(Compilable, KernelInterface[T]):
         if absent := [path for path, view in call.views.items() if view.device == NOWHERE]:
             raise LaunchError(f"`{absent[0]}` has no memory, so it serves for compiling but not for launching")
         sizes = three_sizes(grid(dict(call.arguments)) if callable(grid) else grid)
-        compiled = self.variant(call.descriptions, call.options, device.target if device else simulated_target())
+        compiled, guard = self._guarded(call.descriptions, call.options, self.target_on(device))
         values = list(call.values.values())
         if 0 in sizes:
             return compiled
@@ -235,23 +267,27 @@ class JITFunction(Compilable, KernelInterface[T]):
             return compiled.run_on_host(sizes, values, [host_region(*pair) for pair in call.views.items()])
         launch, (stream, others) = compiled.launcher(device).launch, streams_for(call, device)
         narrow = any(type.is_floating() and type.bits < 32 for type in compiled.parameter_types)
-        if {view.device for view in call.views.values()} == {device.index} and not others and not narrow:
-            self._plan(shortcut, key, call, compiled, launch, stream)
+        lent = any(view.lent for view in call.views.values())
+        _check_writable(call, compiled)
+        if {view.device for view in call.views.values()} == {device.index} and not (others or narrow or lent):
+            self._plan(shortcut, key, call, guard, launch, stream)
         for other in others - {stream()}:
             device.wait(stream(), device.record(other))
         result = launch(*sizes, stream(), tuple(map(packable, values, compiled.parameter_types)))
         for other in others - {stream()}:
             device.wait(other, device.record(stream()))
+        if lent and not device.is_capturing(stream()):
+            device.synchronize()
         return result
 
-    def _plan(self, shortcut: Shortcut | None, key: Hashable, call: Call, compiled: CompiledKernel, *how: Any) -> None:
+    def _plan(self, shortcut: Shortcut | None, key: Hashable, call: Call, guard: Guard, *how: Any) -> None:
         if shortcut is None:
             shortcut = Shortcut(self, call)
             if (shortcut.source, shortcut.types) not in self._shortcuts:
                 self._shortcuts.add((shortcut.source, shortcut.types))
                 self._entry = shortcut.build(self._entry, self._launch)
-        elif key is not None:
-            shortcut.remember(key, call, compiled.job.passes, *how)
+        elif key is not None and guard.covers_source:
+            shortcut.remember(key, call, guard.unchanged, *how)
 
 # %% ../../nbs/runtime/08_jit.ipynb #5b2a7aa0
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:

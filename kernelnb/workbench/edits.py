@@ -19,7 +19,7 @@ from ..ir.verifier import verify
 
 # %% ../../nbs/workbench/02_edits.ipynb #22b8ba3c
 class Checked:
-    "A pass, followed by the verifier. It is an object, since the cache's key does not look inside our own functions."
+    "A pass, followed by the verifier."
 
     def __init__(self, step: Pass):
         if not callable(step):

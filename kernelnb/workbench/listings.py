@@ -16,7 +16,6 @@ from ..base.errors import Location
 from ..ir.builder import clone_kernel
 from ..ir.core import Kernel
 from ..ir.printer import Printer, numbered_lines
-from ..language.frontend.source import Source
 from ..runtime.compiling import Compilation
 from ..viz.diffs import diff
 from .explain import Explanation, explanation_of
@@ -33,10 +32,9 @@ class Rows:
     def __init__(self, compiled: Compilation, kernel: Kernel):
         calls = {(at, outer) for op in kernel.walk() if (at := op.location) for outer in _callers(at)}
         used = {(outer.file, outer.line) for _, outer in calls}
-        found = [found for *_, found in compiled.job.captures[0].bindings if isinstance(found, Source)]
         self.numbers: dict[tuple[str, int], int] = {}
         self.rows: list[dict[str, Any]] = []
-        for source in [compiled.job.function.source, *found]:
+        for source in [compiled.job.function.source, *compiled.sources]:
             places = [(source.file, source.first_line + index) for index in range(len(source.lines))]
             if places[0] not in self.numbers and (not self.rows or used.intersection(places)):
                 for place, text in zip(places, source.lines):

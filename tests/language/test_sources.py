@@ -1,6 +1,8 @@
 """Awkward sources, edited dependencies, mistakes and limits."""
 
 import importlib.util
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -97,19 +99,69 @@ EDITS = {
     "helper": ("@jit\ndef f(): return 1\n@jit\ndef g(): return 2", "f()", "f = g"),
     "python helper": ("G = 1\ndef g(): return G\n@constexpr_function\ndef f(): return g()", "f()", "G = 2"),
     "lambda": ("G = 1\nf = constexpr_function(lambda: G)", "f()", "G = 2"),
+    "inherited slots": (
+        "class B: __slots__ = ('a',)\nclass C(B): __slots__ = ()\nG = C(); G.a = 1\n"
+        "f = constexpr_function(lambda g: g.a)",
+        "f(G)",
+        "G.a = 2",
+    ),
+    "named tuple's class": (
+        "import typing\nclass T(typing.NamedTuple):\n    n: int\n    a = property(lambda t: 1)\nG = T(0)",
+        "G.a",
+        "T.a = 2",
+    ),
+    "property of a record of tensors": (
+        "import typing\nK = 1\nclass T(typing.NamedTuple):\n    n: int\n    a = property(lambda t: K)",
+        "T(tl.program_id(0)).a",
+        "K = 2",
+    ),
+    "aggregate's method": (
+        "K = 1\n@tl.core.aggregate\nclass A:\n    n: tl.tensor\n    @jit\n    def f(self): return K\n"
+        "@jit\ndef g(self): return 2",
+        "A(tl.program_id(0)).f()",
+        "A.f = g",
+    ),
+    "getattr": ("G = types.ModuleType('settings'); G.a = 1", "getattr(G, 'a')", "G.a = 2"),
+    "hasattr": ("G = types.SimpleNamespace()", "1 + hasattr(G, 'a')", "G.a = 0"),
+    "enum's property": (
+        "import enum\nK = 1\nclass E(enum.IntEnum):\n    A = 0\n    a = property(lambda e: K)",
+        "E.A.a",
+        "K = 2",
+    ),
+    "truth": ("G = set()", "2 if G else 1", "G.add(0)"),
+    "membership": ("G = {}", "1 + ('a' in G)", "G['a'] = 0"),
+    "iteration": ("G = {1: 0}", "sum([k for k in G])", "G.clear(); G[2] = 0"),
+    "keywords": ("G = dict(y=1)\n@jit\ndef f(y): return y", "f(**G)", "G['y'] = 2"),
+    "array": ("import numpy\nG = numpy.ones((2, 2), int)", "int(G[0][0])", "G[0, 0] = 2"),
+    "helper's default": ("G = tl.constexpr(1)\n@jit\ndef f(a=G): return a", "f()", "G.value = 2"),
+    "helper's attribute": ("@jit\ndef f(): pass\nf.a = 1", "f.a", "f.a = 2"),
+    "helper's code": ("def g(): return 1\nf = constexpr_function(g)", "f()", "g.__code__ = (lambda: 2).__code__"),
+    "import in a helper": (
+        "import this_is_watched as G\nG.a = 1\n@constexpr_function\ndef f():\n    import this_is_watched\n"
+        "    return this_is_watched.a",
+        "f()",
+        "G.a = 2",
+    ),
+    "environment": (
+        "import os\n@constexpr_function\ndef f(): return int(os.environ['WATCHED'])",
+        "f()",
+        "os.environ['WATCHED'] = '2'",
+    ),
     "shadowed builtin": ("@jit\ndef f(a): return 2", "abs(1)", "abs = f"),
 }
 
 
 @pytest.mark.parametrize("name", EDITS)
-def test_no_edit_is_hidden_by_a_cache(tmp_path, name):
+def test_no_edit_is_hidden_by_a_cache(tmp_path, name, monkeypatch):
+    monkeypatch.setenv("WATCHED", "1")
+    monkeypatch.setitem(sys.modules, "this_is_watched", types.ModuleType("this_is_watched"))
     before, use, edit = EDITS[name]
     module = load(tmp_path, f"{before}\n@jit\ndef kernel(out):\n    tl.store(out, {use})\n")
     assert result_of(module.kernel) == 1
-    captures = module.kernel.captures()
-    assert captures.unchanged()
+    (compiled,) = module.kernel.variants.values()
+    assert compiled.guard.holds()  # so the next launch would not run the front end
     exec(edit, vars(module))
-    assert result_of(module.kernel) == 2 and module.kernel.cache_key != captures.fingerprint
+    assert not compiled.guard.unchanged() and result_of(module.kernel) == 2
 
 
 # The last line of each is the one at fault.

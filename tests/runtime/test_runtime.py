@@ -48,9 +48,9 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """A list that grows by one each time the front end runs."""
-    seen, build = [], compiling.build_kernel
-    monkeypatch.setattr(compiling, "build_kernel", lambda *args: seen.append(1) or build(*args))
+    """A list that grows by one each time the passes run."""
+    seen, build = [], compiling.run_passes
+    monkeypatch.setattr(compiling, "run_passes", lambda *args: seen.append(1) or build(*args))
     return seen
 
 

@@ -22,9 +22,10 @@ from ...base.types import int1
 from ...ir.core import Block
 from .. import arithmetic, hints
 from ..aggregates import Aggregate, map_tensors, tensors_in
-from ..constants import constexpr, constexpr_function, constexpr_type, unwrap
+from ..constants import constexpr, constexpr_function, constexpr_type
 from .control import RESULT, Scope, available, join_branches, scalar_condition
-from .source import MISSING, KernelFunction, namespace_of
+from .observing import applied, attribute_of, truth
+from .source import KernelFunction, outer_variable
 from ..reductions import flatten_branch, has_effects
 from kernelnb.language.tensors import (
     MAX_EXPANSIONS,
@@ -39,6 +40,7 @@ from kernelnb.language.tensors import (
     to_tensor,
     type_of,
 )  # fmt: skip
+from ..watching import MISSING, unwrapped
 
 # %% ../../../nbs/language/frontend/03_expressions.ipynb #74039c1e
 @dataclass
@@ -70,7 +72,7 @@ class Frame:
             if isinstance(value, tensor) and not value.handle.name and not self.function.is_library:
                 value.handle.name = target.id
         elif isinstance(target, (ast.Tuple, ast.List)):
-            for part, item in _unpacked(target.elts, tuple(value)):
+            for part, item in _unpacked(target.elts, applied(tuple, value)):
                 self.bind(part, item)
         else:
             raise CompilationError("only names can be assigned to; build a new value, or write memory with `tl.store`")
@@ -103,21 +105,21 @@ def _name(frame: Frame, node: ast.Name) -> Any:
     name = node.id
     if name in frame.scope:
         return available(frame.scope[name])
-    value = (namespace_of(frame.function, name) or {}).get(name, MISSING)
+    value = outer_variable(frame.function, name)
     if value is MISSING and (value := getattr(builtins, name, MISSING)) is MISSING:
         frame.at(node)
         raise CompilationError(
             f"`{name}` is not defined{_suggestion(name, [*frame.scope, *frame.function.__globals__])}"
         )
-    return unwrap(value)
+    return unwrapped(value)
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     owner, name = evaluate(frame, node.value), node.attr
-    if (value := getattr(owner, name, MISSING)) is not MISSING:
+    if (value := attribute_of(owner, name)) is not MISSING:
         if isinstance(value, KernelFunction) and inspect.getattr_static(type(owner), name, None) is value:
             return types.MethodType(value, owner)
-        return unwrap(value)
+        return unwrapped(value)
     if name in ("value", "values") and not is_run_time(owner):
         return owner.literal if isinstance(owner, tensor) else owner
     if name == "type" and not isinstance(owner, types.ModuleType):
@@ -132,13 +134,15 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
 def _items(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
     items: list[Any] = []
     for node in nodes:
-        items += evaluate(frame, node.value) if isinstance(node, ast.Starred) else [evaluate(frame, node)]
+        items += (
+            applied(tuple, evaluate(frame, node.value)) if isinstance(node, ast.Starred) else [evaluate(frame, node)]
+        )
     return tuple(items)
 
 
 def unrolled(frame: Frame, iterable: Any) -> Sequence[Any]:
     "The items of something that is looped over while compiling."
-    items = unwrap(tuple(iterable))
+    items = applied(tuple, iterable)
     frame.expand(len(items))
     return items
 
@@ -151,7 +155,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, level: i
     inner = Frame(frame.function, dict(frame.scope), frame.caller, frame.locations)
     for value in unrolled(frame, evaluate(frame, loop.iter)):
         inner.bind(loop.target, value)
-        if all(evaluate(inner, test) for test in loop.ifs):
+        if all(truth(evaluate(inner, test)) for test in loop.ifs):
             items += _comprehension(inner, node, level + 1)
     return tuple(items)
 
@@ -159,8 +163,8 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp, level: i
 def _formatted(frame: Frame, node: ast.FormattedValue) -> str:
     value = evaluate(frame, node.value)
     value = value.literal if isinstance(value, tensor) and value.literal is not None else value
-    value = {"r": repr, "s": str, "a": ascii}[chr(node.conversion)](value) if node.conversion > 0 else value
-    return format(value, evaluate(frame, node.format_spec) if node.format_spec else "")
+    value = applied({"r": repr, "s": str, "a": ascii}[chr(node.conversion)], value) if node.conversion > 0 else value
+    return applied(format, value, evaluate(frame, node.format_spec) if node.format_spec else "")
 
 # %% ../../../nbs/language/frontend/03_expressions.ipynb #57ffb8d0
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -180,13 +184,13 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 def _operation(frame: Frame, node: ast.expr, kind: ast.AST, *operands: ast.expr) -> Any:
     values = [evaluate(frame, operand) for operand in operands]
     frame.at(node)
-    return OPERATORS[type(kind)](*values)
+    return applied(OPERATORS[type(kind)], *values)
 
 
 def choose(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
     "`yes() if condition else no()`."
     if not is_run_time(condition):
-        return yes() if condition else no()
+        return yes() if truth(condition) else no()
     if condition.numel > 1:
         return arithmetic.where(condition, yes(), no())
     condition, blocks, scopes = scalar_condition(condition), [Block(), Block()], []
@@ -203,7 +207,7 @@ def choose(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any
 
 def _logical(is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
     if not is_run_time(left):
-        return right() if bool(left) == is_and else left
+        return right() if truth(left) == is_and else left
     with inside(block := Block()) as builder:
         value = right()
 
@@ -217,7 +221,7 @@ def _logical(is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
         return choose(left, computed, same) if is_and else choose(left, same, computed)
     computed()
     if not isinstance(value, tensor) and left.dtype is int1:
-        return left if bool(value) == is_and else bool(value)
+        return left if truth(value) == is_and else not is_and
     if left.dtype is int1 or type_of(value) is int1:
         return (arithmetic.logical_and if is_and else arithmetic.logical_or)(left, value)
     return arithmetic.where(left, value, left) if is_and else arithmetic.where(left, left, value)
@@ -234,7 +238,7 @@ def _comparison(frame: Frame, node: ast.Compare, index: int = 0, left: Any = MIS
     left = evaluate(frame, node.left) if left is MISSING else left
     right = evaluate(frame, node.comparators[index])
     frame.at(node)
-    holds = OPERATORS[type(node.ops[index])](left, right)
+    holds = applied(OPERATORS[type(node.ops[index])], left, right)
     if index + 1 == len(node.ops):
         return holds
     return _logical(True, holds, lambda: _comparison(frame, node, index + 1, right))
@@ -279,12 +283,16 @@ def _is_callable_here(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] in ("kernelnb", "math", "_operator")
 
 
+def _pairs(mapping: Any) -> tuple[Any, ...]:
+    return tuple(dict(mapping).items())
+
+
 def _call(frame: Frame, node: ast.Call) -> Any:
     function, arguments = evaluate(frame, node.func), _items(frame, node.args)
     keywords: dict[str, Any] = {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
-        keywords |= {keyword.arg: value} if keyword.arg else value
+        keywords |= {keyword.arg: value} if keyword.arg else dict(applied(_pairs, value))
     frame.at(node)
     if not callable(function):
         raise CompilationError(f"`{ast.unparse(node.func)}` is {function!r}, which cannot be called")
@@ -299,7 +307,7 @@ def _call(frame: Frame, node: ast.Call) -> Any:
             f"a kernel cannot call `{ast.unparse(node.func)}`; decorate it with `@jit`, "
             "or with `@constexpr_function` if it works on compile-time values"
         )
-    return unwrap(function(*arguments, **keywords))
+    return applied(function, *arguments, **keywords)
 
 # %% ../../../nbs/language/frontend/03_expressions.ipynb #d88f9f72
 def _optional(frame: Frame, node: ast.expr | None) -> Any:
@@ -318,7 +326,9 @@ EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.IfExp: lambda frame, node: choose(
         evaluate(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
     ),
-    ast.Subscript: lambda frame, node: unwrap(evaluate(frame, node.value)[evaluate(frame, node.slice)]),
+    ast.Subscript: lambda frame, node: applied(
+        operator.getitem, evaluate(frame, node.value), evaluate(frame, node.slice)
+    ),
     ast.Slice: lambda frame, node: slice(*(_optional(frame, part) for part in (node.lower, node.upper, node.step))),
     ast.Tuple: lambda frame, node: _items(frame, node.elts),
     ast.List: lambda frame, node: _items(frame, node.elts),

@@ -17,7 +17,6 @@ from ...ir import ops
 from ...ir.core import Block
 from .. import hints
 from ..aggregates import ABSENT
-from ..constants import unwrap
 from kernelnb.language.frontend.control import (
     RESULT,
     RETURNED,
@@ -30,9 +29,11 @@ from kernelnb.language.frontend.control import (
     while_loop,
 )  # fmt: skip
 from .expressions import OPERATORS, Frame, choose, evaluate, is_run_time, unrolled
+from .observing import applied, source_of, truth
 from .source import KernelFunction, assigned_names
 from ..memory import block_pointer
 from ..tensors import NUMBERS, check, current, inside, static, tensor, to_tensor
+from ..watching import unwrapped
 
 # %% ../../../nbs/language/frontend/04_statements.ipynb #1133fc0d
 def execute(frame: Frame, statements: Sequence[ast.stmt]) -> None:
@@ -87,7 +88,7 @@ def _branch(
 def _if(frame: Frame, node: ast.If, remaining: Iterator[ast.stmt]) -> None:
     test = evaluate(frame, node.test)
     if not is_run_time(test):
-        return execute(frame, node.body if test else node.orelse)
+        return execute(frame, node.body if truth(test) else node.orelse)
     scopes = [dict(frame.scope), dict(frame.scope)]
     _branch(frame, node, scalar_condition(test), scopes, [node.body, node.orelse], remaining)
 
@@ -159,7 +160,7 @@ def _while(frame: Frame, node: ast.While) -> None:
         if isinstance(test, hints.condition):
             attrs.update(test.attrs)
             test = test.test
-        endless = not isinstance(test, tensor) and bool(test)
+        endless = not isinstance(test, tensor) and truth(test)
         return scalar_condition(test) if isinstance(test, tensor) else bool(test)
 
     def test(scope: Scope) -> Any:
@@ -195,7 +196,9 @@ def _annotated_assignment(frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
-    _assign(frame, node.target, OPERATORS[type(node.op)](evaluate(frame, node.target), evaluate(frame, node.value)))
+    _assign(
+        frame, node.target, applied(OPERATORS[type(node.op)], evaluate(frame, node.target), evaluate(frame, node.value))
+    )
 
 
 def _expression(frame: Frame, node: ast.Expr) -> None:
@@ -239,7 +242,7 @@ MAX_CALL_DEPTH = 48
 
 def run(function: KernelFunction, scope: Scope) -> Any:
     "Execute the body of `function` with these variables, and give its result."
-    build, tree = current(), function.source.tree
+    build, tree = current(), source_of(function).tree
     if build.depth > MAX_CALL_DEPTH:
         raise CompilationError(
             f"calls are nested over the limit of {MAX_CALL_DEPTH} deep; recursion must end on a compile-time condition"
@@ -258,4 +261,4 @@ def inline(function: KernelFunction, arguments: Sequence[Any], keywords: dict[st
     except TypeError as error:
         raise CompilationError(f"wrong arguments for `{function.__name__}`: {error}") from None
     bound.apply_defaults()
-    return run(function, {name: unwrap(value) for name, value in bound.arguments.items()})
+    return run(function, {name: unwrapped(value) for name, value in bound.arguments.items()})
