@@ -36,7 +36,7 @@ MISSING: Any = object()
 SIMPLE = (int, str, bytes, type(None), Type)
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> Any:
     "Equal for constants that a kernel cannot tell apart. It may hold an `id`, so keep `value` alive."
     if isinstance(value, SIMPLE):
         return type(value), value

@@ -20,7 +20,8 @@ from ..ir.core import Parameter
 from ..ir.options import FLAG, OPTIONS
 from ..language.constants import constexpr, constexpr_function, native, rebuilt, unwrap
 from ..language.frontend.arguments import HostDescriptor, One, PythonFloat, RunTime
-from ..language.frontend.source import MISSING, Formal, KernelFunction
+from ..language.frontend.source import Formal, KernelFunction
+from ..language.watching import MISSING
 from .arrays import View, element_type, view_of
 from ..tools.tensor_descriptor import TensorDescriptor
 

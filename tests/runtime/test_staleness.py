@@ -19,7 +19,6 @@ from kernelnb.base.errors import CompilationError, ExecutionError, LaunchError
 from kernelnb.base.targets import TARGETS
 from kernelnb.ir import ops
 from kernelnb.ir.builder import Builder, replace_op
-from kernelnb.ir.rewriter import Rules
 from kernelnb.nvidia import backend
 from kernelnb.passes.scalar import simplify
 from kernelnb.runtime import cache, compiling
@@ -149,12 +148,12 @@ def test_an_edited_lowering_rule(monkeypatch):
 
 
 def test_an_added_rewrite(monkeypatch):
-    kernel, table = plus_five(), next(value for value in vars(simplify).values() if isinstance(value, Rules))
+    kernel, table = plus_five(), simplify.STANDARD
     with triton.simulate("sm_80"):
         assert from_two(kernel) == 7
         for owner, name in [(table, "rules"), (table, "_index"), (EDITS, "rewrites")]:
             monkeypatch.setattr(owner, name, getattr(owner, name).copy())
-        table.on(ops.ADD)(lambda op, build: op.operands[0])
+        table.on(ops.ADD)(lambda build, op: op.operands[0])
         assert from_two(kernel) == from_two(plus_five()) == 2
 
 

@@ -38,8 +38,10 @@ def _is_inert(value: Any) -> bool:
         return True
     if kind is tuple or kind is slice:
         return all(map(_is_inert, value if kind is tuple else (value.start, value.stop, value.step)))
-    if isinstance(value, (types.MethodType, constexpr_function)):
-        return _is_inert((value.__func__, value.__self__) if kind is types.MethodType else value.fn)
+    if isinstance(value, types.MethodType):
+        return _is_inert((value.__func__, value.__self__))
+    if isinstance(value, constexpr_function):
+        return _is_inert(value.fn)
     if kind is types.BuiltinMethodType and not isinstance(value.__self__, types.ModuleType):
         return _is_inert(value.__self__)
     is_code = isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType))
