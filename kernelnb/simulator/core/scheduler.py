@@ -6,13 +6,15 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['STEP_LIMIT', 'Launch', 'Wait', 'Block', 'Warp', 'Barrier', 'run_block', 'Progress', 'run_grid']
+__all__ = ['STEP_LIMIT', 'RESIDENT', 'Launch', 'Wait', 'Block', 'Warp', 'Barrier', 'run_block', 'Progress', 'take_turns',
+           'run_grid']
 
 # %% ../../../nbs/simulator/core/03_scheduler.ipynb #2cf19222
 import contextlib
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -172,8 +174,8 @@ def _root_cause(error: ExecutionError, warp: Warp, others: dict[Warp, Iterator[W
     return error
 
 
-def run_block(block: Block, heartbeat: Callable[[], None] = lambda: None) -> None:
-    "Run the warps of `block`, and of any others in its cluster, to their ends."
+def run_block(block: Block) -> Iterator[None]:
+    "Run the warps of `block`, and of any others in its cluster, to their ends. Yields after each round."
     coroutines = {warp: warp.run() for warp in block.cluster_warps}
     waits: dict[Warp, Wait | None] = dict.fromkeys(coroutines)
     while waits:
@@ -194,9 +196,12 @@ def run_block(block: Block, heartbeat: Callable[[], None] = lambda: None) -> Non
                 raise _root_cause(error, warp, others) from None
         if not moved:
             raise _deadlock(block, waits)
-        heartbeat()
+        yield
 
 # %% ../../../nbs/simulator/core/03_scheduler.ipynb #1a1a0466
+RESIDENT = 512  # the blocks, or clusters, that may have started and not ended
+
+
 class Progress:
     "A line on standard error, which appears only once `patience` seconds have passed."
 
@@ -209,6 +214,19 @@ class Progress:
             self.shown, self.due = True, time.monotonic() + 1
 
 
+def take_turns(unstarted: Iterator[Iterator[None]], memory: GlobalMemory, heartbeat: Callable[[], None]) -> None:
+    "Run each block until it ends or polls memory. One that polls goes on when all others have had a turn."
+    waiting: deque[Iterator[None]] = deque()
+    while (block := next(unstarted, None) if len(waiting) < RESIDENT else None) or waiting:
+        block = block or waiting.popleft()
+        memory.start_turn()
+        for _ in block:
+            heartbeat()
+            if memory.polled:
+                waiting.append(block)
+                break
+
+# %% ../../../nbs/simulator/core/03_scheduler.ipynb #bd322c37
 def run_grid(
     launch: Launch,
     instructions: Sequence[Instruction],
@@ -219,19 +237,22 @@ def run_grid(
     "Run every block of `launch`. `populate` gives a fresh block its warps. Blocks run `cluster` at a time."
     hits, progress = [0] * len(instructions), Progress(math.prod(launch.grid))
     width, height, _ = launch.grid
+
+    def run_cluster(first: int) -> Iterator[None]:
+        blocks: list[Block] = []
+        for number in range(first, first + cluster):
+            index = number % width, number // width % height, number // (width * height)
+            Block(launch, index, instructions, hits, static_shared + launch.shared, blocks)
+        for block in blocks:
+            populate(block)
+        yield from run_block(blocks[0])
+        progress.done += cluster
+        for block in blocks:
+            vars(block).clear()  # warps and block point at each other; free their memory now
+
     try:
         with np.errstate(all="ignore"):
-            for done in range(0, progress.total, cluster):
-                blocks: list[Block] = []
-                for number in range(done, done + cluster):
-                    index = number % width, number // width % height, number // (width * height)
-                    Block(launch, index, instructions, hits, static_shared + launch.shared, blocks)
-                for block in blocks:
-                    populate(block)
-                progress.done = done
-                run_block(blocks[0], progress)
-                for block in blocks:
-                    vars(block).clear()  # warps and block point at each other; free their memory now
+            take_turns(map(run_cluster, range(0, progress.total, cluster)), launch.memory, progress)
     finally:
         if progress.shown:
             print(file=sys.stderr)
