@@ -13,64 +13,31 @@ import pytest
 
 import kernelnb as triton
 import kernelnb.language as tl
-from tests.support.places import places
+from kernelnb.base.errors import CompilationError
+from tests.hazards.support import (
+    F16,
+    F32,
+    F64,
+    HERE,
+    I8,
+    I32,
+    I64,
+    U8,
+    dev,
+    each,
+    everywhere,
+    ints,
+    poison,
+    ref,
+    same,
+    tile,
+    torch,
+)
+from tests.hazards.support import seed_and_device as seed_and_device
 
-torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.parametrize("place", places(["interpreter"], ["sm_90", "sm_100", "gfx942"]), indirect=True)
-DEVICE = "cpu"
-
-F16, F32, F64 = torch.float16, torch.float32, torch.float64
-I8, U8, I32, I64 = torch.int8, torch.uint8, torch.int32, torch.int64
+pytestmark = everywhere
 NAN, INF = float("nan"), float("inf")
-
-each = pytest.mark.parametrize
 bounds = each("bound", [int, tl.constexpr], ids=["runtime", "const"])
-
-
-@pytest.fixture(autouse=True)
-def _seed_and_device(place, torch_device, monkeypatch):
-    monkeypatch.setitem(globals(), "DEVICE", torch_device)
-    torch.manual_seed(101)
-
-
-def ints(*shape, hi=3, dtype=F32):
-    """Random integers in [-hi, hi], never zero."""
-    v = torch.randint(1, hi + 1, shape) * (torch.randint(0, 2, shape) * 2 - 1)
-    return v.to(dtype).to(DEVICE)
-
-
-def dev(values, dtype):
-    return torch.as_tensor(values).to(dtype).to(DEVICE)
-
-
-def poison(*shape, dtype=F32):
-    return torch.full(shape, -7776.0 if dtype.is_floating_point else 77, dtype=dtype, device=DEVICE)
-
-
-def ref(t):
-    """A host copy in float64 or int64."""
-    return t.cpu().to(F64 if t.is_floating_point() else I64, copy=True)
-
-
-def same(got, want, tol=0.0):
-    got, want = ref(got), torch.as_tensor(want)
-    if want.is_floating_point():
-        got = got.double()
-    torch.testing.assert_close(got, want.to(got.dtype), rtol=tol, atol=tol, equal_nan=True)
-
-
-def refused(launch, *words):
-    """False if the launch ran. True if it raised an error that says one of `words`."""
-    try:
-        launch()
-    except Exception as e:
-        text, link = "", e
-        while link is not None:
-            text += str(link).lower()
-            link = link.__cause__ or link.__context__
-        assert any(w in text for w in words), f"the error does not explain itself: {e!r}"
-        return True
-    return False
 
 
 def twice(call, quantiles=None, **_):
@@ -94,14 +61,9 @@ def far_buffer():
     """A 2 GiB int8 view with 2 GiB of its own allocation before it, so that an
     offset that wraps at 32 bits reads a wrong value and does not fault. Only a
     few pages are ever touched. Returns the whole allocation and the view."""
-    whole = torch.empty(2**32 + 4096, dtype=I8, device=DEVICE)
+    whole = torch.empty(2**32 + 4096, dtype=I8, device=HERE.device)
     whole[:4096] = 77
     return whole, whole[2**31 :]
-
-
-@triton.jit
-def tile(R: tl.constexpr, C: tl.constexpr):
-    return tl.arange(0, R)[:, None] * C + tl.arange(0, C)[None, :]
 
 
 # ---------------------------------------------------------------- pipelining
@@ -403,10 +365,10 @@ def k_deep_pipeline(a, b, out):
 
 
 def test_stages_exceed_shared_memory():
-    # Eight stages need 512 KiB: use fewer, or say what ran out.
+    # Eight stages need 512 KiB: fewer must be used.
     a, b, out = ints(9, 128, 128, dtype=F16), ints(9, 128, 128, dtype=F16), poison(128, 128)
-    if not refused(lambda: k_deep_pipeline[(1,)](a, b, out, num_stages=8, num_warps=8), "shared memory", " lds"):
-        same(out, (ref(a) @ ref(b)).sum(0))
+    k_deep_pipeline[(1,)](a, b, out, num_stages=8, num_warps=8)
+    same(out, (ref(a) @ ref(b)).sum(0))
 
 
 # ----------------------------------------------------------------------- dot
@@ -650,13 +612,12 @@ def k_row_heads(x, out, stride):
 
 
 def test_strict_row_times_stride_passes_int32():
-    # Either read the right row or refuse the launch.
     _, x = far_buffer()
     data, out, stride = ints(3, 64, hi=70, dtype=I8), poison(3, 64, dtype=I8), 2**30 + 16
     for row in range(3):
         x[row * stride : row * stride + 64] = data[row]
-    if not refused(lambda: k_row_heads[(3,)](x, out, stride), "overflow", "int64", "64-bit"):
-        same(out, ref(data))
+    k_row_heads[(3,)](x, out, stride)
+    same(out, ref(data))
 
 
 # ---------------------------------------------- narrow types and conversions
@@ -877,8 +838,8 @@ def test_global_rebound_after_first_launch(tmp_path):
     x, out = ints(32, hi=99), poison(32)
     m.kernel[(1,)](x, out)
     m.GAIN = tl.constexpr(7)
-    if not refused(lambda: m.kernel[(1,)](x, out), "gain"):
-        same(out, (ref(x) + 5) * 7)
+    m.kernel[(1,)](x, out)
+    same(out, (ref(x) + 5) * 7)
 
 
 @triton.jit
@@ -911,7 +872,7 @@ def test_empty_grid_does_nothing():
     same(out, ref(poison(512)))
     k_strided[(1,)](x, out, 512, 1)
     same(out, 2 * ref(x))
-    k_strided[(0,)](torch.empty(0, device=DEVICE), torch.empty(0, device=DEVICE), 0, 1)
+    k_strided[(0,)](torch.empty(0, device=HERE.device), torch.empty(0, device=HERE.device), 0, 1)
     k_strided[(0,)](-x, out, 512, 1)
     same(out, 2 * ref(x))
 
@@ -921,8 +882,8 @@ def test_empty_grid_does_nothing():
 
 def test_block_size_not_a_power_of_two():
     x, out = ints(24), poison(24)
-    if not refused(lambda: k_copy[(1,)](x, out, 24), "power of 2", "power of two", "power-of-two"):
-        same(out, ref(x))
+    with pytest.raises(CompilationError, match="power of (2|two)"):
+        k_copy[(1,)](x, out, 24)
 
 
 @triton.jit
@@ -937,5 +898,5 @@ def k_first_negative(x, out):
 def test_return_inside_a_loop():
     x, out = ints(16).abs(), poison(1, dtype=I32)
     x[5], x[9] = -1, -2
-    if not refused(lambda: k_first_negative[(1,)](x, out), "`return`", "'return'", "return statement", "return inside"):
-        same(out, [5])
+    k_first_negative[(1,)](x, out)
+    same(out, [5])

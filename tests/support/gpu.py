@@ -13,6 +13,7 @@ class Mirror:
 
     def __init__(self, array, address, owner):
         self.dtype, self.shape, self.strides, self.owner = array.dtype, array.shape, array.strides, owner
+        self.base = owner if owner.nbytes >= 2**31 else None
         typestr = f"|V{array.itemsize}"  # the element type is then read from `dtype`
         self.__cuda_array_interface__ = dict(
             version=3, shape=array.shape, strides=array.strides, typestr=typestr, data=(address, False)
@@ -33,18 +34,24 @@ def _replace_arrays(value, replace):
 
 
 def run_on_gpu(launch, *args, **kwargs):
-    """Launch on copies that are aligned and overlap as the NumPy arrays do, and copy the results back."""
+    """Launch on copies that are aligned and overlap as the NumPy arrays do, and copy the results back.
+
+    An array that was cut from large storage has all of that storage on the GPU, but only its own bytes are copied.
+    """
     arrays = []
     _replace_arrays((args, kwargs), lambda array: arrays.append(array) or array)
     views, device, mirrors, blocks = [view_of(array) for array in arrays], get_device(), {}, []
-    classes = alias_classes([view.span for view in views])
+    extents = [view.storage if view.storage[1] - view.storage[0] >= 2**31 else view.span for view in views]
+    classes = alias_classes(extents)
     for number in set(classes):
         members = [view for view, found in zip(views, classes) if found == number]
-        low, high = min(view.span[0] for view in members), max(view.span[1] for view in members)
+        lows, highs = zip(*(extent for extent, found in zip(extents, classes) if found == number))
+        low, high = min(lows), max(highs)
         memory = kernelnb.DeviceArray((high - low + 256,), np.uint8)
         start = memory.view.address + low % 256
-        device.copy(start, low, high - low)
-        blocks.append((low, start, high - low))
+        for first, end in {view.span for view in members}:
+            device.copy(start + first - low, first, end - first)
+            blocks.append((first, start + first - low, end - first))
         mirrors |= {id(view.owner): Mirror(view.owner, start + view.address - low, memory) for view in members}
     args, kwargs = _replace_arrays((args, kwargs), lambda array: mirrors[id(array)])
     result = launch(*args, **kwargs)
