@@ -16,7 +16,7 @@ help:
 	@echo "make check   lint, check types and check the layers"
 	@echo "make export  rebuild kernelnb/ from the notebooks"
 	@echo "make readme  rebuild README.md from nbs/index.ipynb (needs Quarto)"
-	@echo "make docs    the same, and build the site in _docs/"
+	@echo "make docs    the same, and build the site in _docs/, rendering only the pages that changed"
 	@echo "make lab     open the tour in JupyterLab"
 
 demo: .venv/.demo
@@ -42,10 +42,10 @@ readme: .venv/.dev
 	@$(WITH_QUARTO) quarto --version >/dev/null 2>&1 || { \
 	  echo "The README and the site need Quarto. Install it from https://quarto.org, or from conda-forge:"; \
 	  echo "  micromamba create -p ~/quarto -c conda-forge quarto && make docs QUARTO_ENV=~/quarto"; exit 1; }
-	$(WITH_QUARTO) sh -c '$(RUN) && nbdev-readme && python nbs/_site.py readme'
+	$(WITH_QUARTO) sh -c '$(RUN) && nbdev-readme && python nbs/_site/readme.py'
 
 docs: readme
-	$(WITH_QUARTO) sh -c '$(RUN) && python nbs/_site.py api && nbdev-docs'
+	$(WITH_QUARTO) sh -c '$(RUN) && python nbs/_site/build.py'
 	$(BIN)/pytest --quiet tests/book/test_site.py
 
 lab: .venv/.dev

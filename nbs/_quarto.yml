@@ -3,8 +3,12 @@ project:
 
 format:
   html:
-    theme: [cosmo, styles.scss]
-    filters: [imports.lua]
+    theme:
+      light: [cosmo, _site/styles.scss]
+      dark: [cosmo, _site/styles.scss, _site/dark.scss]
+    respect-user-color-scheme: true
+    filters: [_site/cells.lua]
+    include-after-body: _site/search.html
     html-math-method: mathml
     toc: true
     code-copy: hover

@@ -9,7 +9,8 @@ website:
         contents: kernels/*.ipynb
       - section: Reference
         contents: reference/*.ipynb
-      - text: "---"
+      - section: API
+        contents: api/*.qmd
       - section: Foundations
         contents: base/*.ipynb
       - section: Layouts
@@ -78,6 +79,3 @@ website:
         contents: compatibility/*.ipynb
       - section: The command
         contents: cli/*.ipynb
-      - text: "---"
-      - section: API
-        contents: api/*.qmd

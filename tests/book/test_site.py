@@ -56,11 +56,17 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.links, self.anchors = set(), {""}
+        self.fetched, self.undescribed = [], []
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attrs):
         self.links.update(value for name, value in attrs if name in ("href", "src") and value)
         self.anchors.update(value for name, value in attrs if name == "id")
+        given = dict(attrs)
+        if tag == "script" or given.get("rel") == "stylesheet":
+            self.fetched.append(given.get("src") or given.get("href") or "")
+        if tag == "img" and not given.get("alt"):
+            self.undescribed.append(given.get("src"))
 
 
 def broken_links(site):
@@ -99,5 +105,8 @@ def test_the_built_site_is_whole():
     assert len(wanted) == len(NOTEBOOKS), "two chapters of one part have one name"
     built = {path.relative_to(SITE).as_posix() for path in SITE.rglob("*.html")}
     searched = {entry["href"].partition("#")[0] for entry in json.loads((SITE / "search.json").read_bytes())}
-    assert not (wanted | {"api/passes.html"}) - (built & searched)
+    assert not (wanted | {"api/language.html"}) - (built & searched)
     assert not broken_links(SITE)
+    pages = {name: Page(SITE / name) for name in built}
+    assert [(name, source) for name, page in pages.items() for source in page.fetched if "//" in source] == []
+    assert [name for name, page in pages.items() if page.undescribed] == []

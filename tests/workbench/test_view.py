@@ -18,6 +18,7 @@ import pytest
 
 import kernelnb
 from kernelnb.cli.main import main
+from tests.support.browser import browser_page
 
 ROOT = Path(__file__).parents[2]
 MARKUP = """</script><script>window.hit = 1</script><img src=x onerror="window.hit = 2"> 'q' &amp; $x$ <!--"""
@@ -40,7 +41,6 @@ def build(target):
     return product.compile(np.float16, np.float16, np.float32, 1025, 1024, target=target)
 """
 CHIPS = {"sm_80": "mma.sync", "gfx942": "v_mfma"}
-FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 
 
 @pytest.fixture(scope="module")
@@ -77,16 +77,7 @@ def test_the_command_writes_the_view(script, tmp_path):
 
 @pytest.fixture
 def page():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    flags = [*(f"--{flag}" for flag in FLAGS.split()), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with (
-        api.sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=flags) as browser,
-    ):
-        page = browser.new_page(viewport=dict(width=1400, height=1100))
-        page.set_default_timeout(120_000)
+    with browser_page() as page:
         yield page
 
 
