@@ -77,7 +77,7 @@ def select_scaled_dots(kernel: Kernel) -> None:
             own = [(batch, 0, n) if name == "b" else (batch, n if name[0] == "b" else m, 0) for batch, m, n in steps]
             own_steps = tuple(step[-len(shape) :] for step in own)
             dot.attrs[f"{name}_layout"] = tiled(dot[name].type.shape, fragment, own_steps, f"operand_{name}")
-            stage_ingredients(dot, name)
+            stage_ingredients(kernel, dot, name)
             stage_operand(dot, name)
         kernel.remark(dot, "dot", f"this dot uses {instruction.name}")
 

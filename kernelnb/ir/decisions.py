@@ -41,6 +41,7 @@ declare_attributes(
 declare_attributes(
     ops.LOAD, machine.BULK_LOAD, machine.BULK_STORE, bulk=(object, "The vendor's plan for making this a TMA copy.")
 )
+declare_attributes(ops.DOT, paired=(bool, "The steps along K are renumbered, so that A lies as a result does."))
 declare_attributes(ops.STORE, rare=(bool, "The store seldom runs, so no layout should be changed for its sake."))
 declare_attributes(ops.WINDOW, claimed=(bool, "TMA is to gather or scatter these rows."))
 declare_attributes(

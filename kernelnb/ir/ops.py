@@ -160,6 +160,7 @@ VOLATILE_ASSEMBLY = declare("volatile_assembly values*", _inline_assembly, Trait
 
 # %% ../../nbs/ir/02_ops.ipynb #2a652fd5
 declare_attributes(DIV, SQRT, precise=(bool, "A float result is correctly rounded."))
+declare_attributes(SELECT, rare=(bool, "The condition seldom holds, so the work on `yes` is worth a branch."))
 declare_attributes(MINIMUM, MAXIMUM, propagate_nan=(bool, "If either operand is a NaN, so is the result."))
 declare_attributes(CAST, BITCAST, to=(ScalarType, "The element type of the result."))
 declare_attributes(CAST, rounding=(("rtne", "rtz"), "To nearest even, or toward zero."))

@@ -25,6 +25,7 @@ from .conversions import CONVERSIONS, Held, in_order
 from .emitter import Register
 from .global_memory import GLOBAL_MEMORY
 from .lowering import Lowering, Rules, Tile, by_element, llvm_type
+from .masks import MASKS
 from .rare_cases import RARE_CASES
 from .reductions import REDUCTIONS
 from .shapes import SHAPES
@@ -106,5 +107,5 @@ def lower_sliced_dot(low: Lowering, op: Op) -> Sequence[Tile]:
 
 # %% ../../nbs/lower/10_dots.ipynb #a51ba609
 COMMON_RULES = Rules(CONTROL | ARITHMETIC | CASTS | SHAPES | SHARED_MEMORY | CONVERSIONS | REDUCTIONS | GLOBAL_MEMORY)
-COMMON_RULES |= RARE_CASES
+COMMON_RULES |= RARE_CASES | MASKS
 COMMON_RULES[machine_ops.SLICED_DOT] = lower_sliced_dot

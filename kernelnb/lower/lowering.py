@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.alignment import Alignment
+from ..analysis.ranges import Ranges
 from ..base.edits import EDITS
 from ..base.errors import CompilationError, Location, located
 from ..base.types import ScalarType, Type
@@ -170,6 +171,10 @@ class Lowering(Machine):
     @functools.cached_property
     def alignment(self) -> Alignment:
         return Alignment(self.kernel)
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.kernel)
 
     @property
     def lane_bits(self) -> int:

@@ -52,7 +52,8 @@ class PtxLowering(Lowering):
         return self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
 
     def barrier(self) -> None:
-        ptx(self.code, f"bar.sync {self.barrier_operands};")
+        alone = self.barrier_operands.endswith(", 32") or self.kernel.attrs.get("threads") == 32
+        ptx(self.code, "bar.warp.sync -1;" if alone else f"bar.sync {self.barrier_operands};")
 
     def shuffle_xor(self, word: Register, lanes: Register) -> Register:
         return self.code.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", "i32 -1", word, lanes, "i32 31")

@@ -27,7 +27,7 @@ def recipe(target: Target) -> Recipe:
         features=f"+ptx{target.ptx}",
         passes=(),
         level=1,
-        flags=("-nvptx-short-ptr",),
+        flags=("-nvptx-short-ptr", "-opt-disable=slsr"),
         externals=("vprintf", "__assertfail"),
     )
 

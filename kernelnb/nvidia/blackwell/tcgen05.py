@@ -57,8 +57,8 @@ def store_tensor(kernel: Kernel, build: Builder, buffer: Value, value: Value) ->
 
 def plain_operands(kernel: Kernel, dot: Op, spare_columns: int) -> dict[str, Value]:
     "The buffers from which a claimed `dot` reads."
-    stage_ingredients(dot, "a")
-    stage_ingredients(dot, "b")
+    stage_ingredients(kernel, dot, "a")
+    stage_ingredients(kernel, dot, "b")
     (rows, columns), a = dot.result.type.shape, dot["a"]
     b, type = operand_buffer(dot, "b", min(columns, 256)), tensor_buffer(a.type.shape, a.type.element)
     if memory_order(a) or a.block is not dot.block or type.layout.columns > spare_columns:

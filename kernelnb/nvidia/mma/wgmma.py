@@ -112,8 +112,8 @@ def _use_wgmma(kernel: Kernel, dot: Op) -> None:
     a_layout, _, layout = dot_layouts(
         replace(instruction, name="wgmma"), dot["a"].type.shape, dot["b"].type.shape, steps
     )
-    stage_ingredients(dot, "a")
-    stage_ingredients(dot, "b")
+    stage_ingredients(kernel, dot, "a")
+    stage_ingredients(kernel, dot, "b")
     order, loop = memory_order(dot["a"]), enclosing_loop(dot)
     as_loaded = order and (order[0] == 1 or dot["a"].type.element.bits == 16)
     if not (in_shared := as_loaded or not is_new_in_each_iteration(kernel, dot["a"], loop)):

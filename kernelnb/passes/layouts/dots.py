@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LARGEST_INGREDIENT', 'MOST_UNROLLED', 'ITERATION_PRODUCTS', 'DEEPEST_SLICE', 'widen_operands', 'widen_accumulator',
            'pad_depth', 'behind_permutes', 'memory_order', 'staged', 'stage_operand', 'stage_ingredients',
-           'made_by_columns', 'staged_transpose', 'chained_dots', 'dot_attributes', 'use_instruction',
+           'made_by_columns', 'staged_transpose', 'dot_chains', 'chained_dots', 'dot_attributes', 'use_instruction',
            'use_multiply_add']
 
 # %% ../../../nbs/passes/layouts/00_dots.ipynb #0f787449
@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ...analysis.dominance import ancestors
 from ...base.types import ScalarType
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, flows, replace_op
@@ -83,7 +84,13 @@ def stage_operand(dot: Op, name: str) -> None:
 LARGEST_INGREDIENT = 32 * 1024  # bytes; a larger tile can still be converted, in rounds
 
 
-def stage_ingredients(dot: Op, name: str) -> None:
+def _is_worth_staging(kernel: Kernel, load: Op) -> bool:
+    count = math.prod(load.result.type.shape)
+    short = count <= kernel.num_warps * kernel.chip.warp_size and not any(op.has(Trait.LOOP) for op in ancestors(load))
+    return not short and count * load.result.type.element.bytes <= LARGEST_INGREDIENT
+
+
+def stage_ingredients(kernel: Kernel, dot: Op, name: str) -> None:
     "Send through shared memory the loads from which an operand is computed."
     seen, pending = set(), [] if memory_order(dot[name]) else [dot[name]]
     while pending:
@@ -93,7 +100,7 @@ def stage_ingredients(dot: Op, name: str) -> None:
         seen.add(value)
         if op.has(Trait.ELEMENTWISE) or op.has(Trait.REARRANGES):
             pending += op.operands
-        elif op.kind is ops.LOAD and math.prod(value.type.shape) * value.type.element.bytes <= LARGEST_INGREDIENT:
+        elif op.kind is ops.LOAD and _is_worth_staging(kernel, op):
             buffer = staged(value, Builder.after(op), op.attrs["order"][0])
             assert buffer.op
             again = Builder.after(buffer.op)(machine_ops.LOAD_BUFFER, buffer)
@@ -135,17 +142,22 @@ def _successors(value: Value) -> Iterator[Value]:
             yield from (out for sources, targets in flows(control) if value in sources for out in targets)
 
 
-def chained_dots(kernel: Kernel) -> set[Op]:
-    "The dots that feed operand A of another, and those that are so fed."
-    chained: set[Op] = set()
+def dot_chains(kernel: Kernel) -> set[tuple[Op, Op]]:
+    "The pairs of dots of which the first feeds operand A of the second."
+    chains: set[tuple[Op, Op]] = set()
     for dot in kernel.find(ops.DOT):
         reached, pending = set(), [dot.result]
         while pending:
             if (value := pending.pop()) not in reached:
                 reached.add(value)
                 pending += _successors(value)
-                chained.update(op for user in value.users if user.get("a") is value for op in (dot, user))
-    return chained
+                chains.update((dot, user) for user in value.users if user.get("a") is value)
+    return chains
+
+
+def chained_dots(kernel: Kernel) -> set[Op]:
+    "The dots that feed operand A of another, and those that are so fed."
+    return {dot for chain in dot_chains(kernel) for dot in chain}
 
 # %% ../../../nbs/passes/layouts/00_dots.ipynb #59ade8fd
 def dot_attributes(kernel: Kernel, dot: Op, instruction: MatrixInstruction, whole_rows: bool = False) -> dict[str, Any]:
@@ -159,7 +171,7 @@ def use_instruction(kernel: Kernel, dot: Op, instruction: MatrixInstruction, who
     pad_depth(dot, instruction.k)
     dot.attrs.update(dot_attributes(kernel, dot, instruction, whole_rows))
     for name in ("a", "b"):
-        stage_ingredients(dot, name)
+        stage_ingredients(kernel, dot, name)
         stage_operand(dot, name)
     kernel.remark(dot, "dot", f"this dot uses {instruction.name}")
 
