@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import kernelnb
+from kernelnb.ir.contracts import name_of
 from kernelnb.kernels.gallery import CASES
 from kernelnb.kernels.variants import VARIANTS
-from kernelnb.passes.pipeline.steps import STEPS, pipeline_loops
+from kernelnb.passes.pipeline.steps import step_by_step
 from kernelnb.runtime.places import current_stream, get_device
 from kernelnb.runtime.timing import Stopwatch
 
@@ -38,9 +39,9 @@ ROWS = [  # a case, changes to its first configuration, passes that are always l
 
 def without(names):
     def edit(passes):
-        steps = [step for each in passes for step in (STEPS if each is pipeline_loops else [each])]
-        assert set(names) <= {step.__name__ for step in steps}, f"no such pass among {names}"
-        return [step for step in steps if step.__name__ not in names]
+        steps = step_by_step(passes)
+        assert set(names) <= {name_of(step) for step in steps}, f"no such pass among {names}"
+        return [step for step in steps if name_of(step) not in names]
 
     return edit
 

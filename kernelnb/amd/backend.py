@@ -25,7 +25,7 @@ from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
 from ..passes.common import CLOSING, LAYOUTS, OPENING
-from ..passes.pipeline.steps import pipeline_loops
+from ..passes.pipeline.steps import Pipeliner
 from ..passes.scalar.invariants import hoist_invariants
 from ..passes.scalar.simplify import simplify
 
@@ -40,7 +40,7 @@ PIPELINE: list[Pass | Step] = [
     lay_out_operands,
     simplify,
     hoist_invariants,
-    pipeline_loops,
+    Pipeliner(),
     *LAYOUTS,
     fit_conversions,
     *CLOSING,

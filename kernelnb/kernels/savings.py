@@ -21,7 +21,7 @@ from ..ir.core import Kernel, Op, Pass, Value
 from .gallery import CASES
 from .problems import Problem
 from ..passes.pipeline.dependences import is_dot
-from ..passes.pipeline.steps import STEPS, pipeline_loops
+from ..passes.pipeline.steps import step_by_step
 from ..runtime.compiling import Compilation
 from ..workbench.costs import final_ir
 
@@ -59,7 +59,7 @@ def compiled_without(problem: Problem, names: Collection[str], target: str = "sm
     "A problem's kernel, compiled without the named passes."
 
     def edit(passes: list[Pass]) -> list[Pass]:
-        steps = [step for each in passes for step in (STEPS if each is pipeline_loops else [each])]
+        steps = step_by_step(passes)
         assert set(names) <= set(map(name_of, steps)), f"{target} lacks one of {names}"
         return [step for step in steps if name_of(step) not in ("specialise_warps", "schedule_programs", *names)]
 

@@ -19,11 +19,10 @@ from ..ir.contracts import name_of
 from ..ir.core import Kernel, Op, Trait
 from ..nvidia.blackwell.tensor_allocation import tensor_claims
 from ..passes.memory.allocate import Claim, claims_of
-from ..passes.pipeline.expand import expand_loops
 from ..passes.pipeline.schedule import scheduled_loops
-from ..passes.pipeline.steps import STEPS
+from ..passes.pipeline.steps import Pipeliner
 from ..passes.pipeline.timeline import schedule_intervals
-from ..runtime.compiling import Compilation
+from ..runtime.compiling import Compilation, standard_passes
 from ..viz.intervals import Interval, plot_intervals
 from ..viz.pictures import Picture
 from .costs import final_ir
@@ -69,7 +68,8 @@ def timelines(kernel: Kernel) -> list[tuple[str, list[Interval]]]:
         copies = [op for region in loop.regions for op in region if op.kind is machine_ops.BULK_LOAD]
         if copies and loop.kind is ops.FOR and not loop.attrs.get("programs"):
             found.append((f"the loop on {_line(loop)}, fed by a producer warp", list(_producer_intervals(copies))))
-    for step in STEPS[: STEPS.index(expand_loops)]:
+    pipeliner = next(step for step in standard_passes(kernel.chip) if isinstance(step, Pipeliner))
+    for step in pipeliner.planning:
         step(kernel)
     for loop in scheduled_loops(kernel):
         found.append(

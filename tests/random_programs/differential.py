@@ -22,7 +22,7 @@ from kernelnb.ir.parser import parse
 from kernelnb.ir.printer import to_text
 from kernelnb.ir.verifier import verify
 from kernelnb.language.frontend.arguments import RunTime
-from kernelnb.passes.pipeline.steps import STEPS, pipeline_loops
+from kernelnb.passes.pipeline.steps import step_by_step
 from kernelnb.runtime.compiling import Job, standard_passes
 from tests.random_programs import contents
 from tests.support.gpu import run_on_gpu
@@ -39,7 +39,7 @@ def _as_large(description):
 
 def passes_of(target):
     "A target's passes, with the pipeliner's steps one by one."
-    return [step for each in standard_passes(target) for step in (STEPS if each is pipeline_loops else [each])]
+    return step_by_step(standard_passes(target))
 
 
 def label(step):

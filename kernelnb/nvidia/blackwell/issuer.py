@@ -11,6 +11,7 @@ from typing import cast
 
 from ...analysis.dominance import ancestors
 from ...analysis.effects import is_pure, reads_of, root_of
+from ...analysis.slices import backward_slice, steering
 from ...ir import machine_ops as machine
 from ...ir import ops
 from ...ir.builder import Builder, attach, carry, constant_of, is_inside, set_next
@@ -19,12 +20,12 @@ from ...ir.core import Block, Kernel, Op, Trait, Value
 from ...ir.tensor_ops import LOAD_TENSOR, TENSOR_DOT
 from ...ir.types import BufferType
 from ...layout.tensor_memory import COLUMNS, for_scales
+from .pipelined_dots import columns_of
 from .tcgen05 import store_tensor
 from ..warp_specialization.channels import readers
-from ..warp_specialization.partition import backward_slice, one_side, steering
+from ..warp_specialization.partition import one_side
 from ...passes.pipeline.motion import add_result
 from ...passes.pipeline.rings import Cursor, advance
-from ...passes.pipeline.tensor_dots import columns_of
 from ...passes.scalar.dead_code import remove_dead_code
 
 # %% ../../../nbs/nvidia/blackwell/03_issuer.ipynb #6dec6661

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...analysis.dominance import enclosing_loop
 from ...base.types import ScalarType, float64, int1
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, constant_of, is_inside, replace_op
@@ -47,7 +48,6 @@ from kernelnb.passes.layouts.dots import (
     staged,
     staged_transpose,
 )
-from ...passes.memory.accesses import enclosing_loop
 from ...passes.pipeline.dependences import reachable
 
 # %% ../../../nbs/nvidia/mma/01_wgmma.ipynb #734be629

@@ -8,12 +8,12 @@ __all__ = ['pair_blocks']
 # %% ../../../nbs/nvidia/tma/02_clusters.ipynb #ce4ab062
 from ...analysis.alignment import Alignment
 from ...analysis.effects import is_pure
+from ...analysis.slices import backward_slice, steering
 from ...base.types import int1, int32
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, is_inside
 from ...ir.contracts import DOTS_SELECTED, PIPELINED, contract
 from ...ir.core import Kernel, Op, Value
-from ..warp_specialization.partition import backward_slice, steering
 
 # %% ../../../nbs/nvidia/tma/02_clusters.ipynb #3bcfd692
 def _partner_values(programs: Op, loop: Op, wanted: set[Value]) -> dict[Value, Value] | None:

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from ...analysis.dominance import ancestor_in, ancestors
+from ...analysis.dominance import ancestor_in, ancestors, enclosing_loop
 from ...base.types import pointee_of
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, replace_op
@@ -27,7 +27,6 @@ from ..instructions import operands, ptx
 from ..machine import PtxLowering, cluster_rank, leader
 from .tensor_maps import SHIFT_BITS, BulkPlan, TensorMaps, Unfit
 from ...passes.access.rows import row_window, spell_out
-from ...passes.memory.accesses import enclosing_loop
 
 # %% ../../../nbs/nvidia/tma/01_copies.ipynb #a29377dc
 def _is_descriptor(access: Op) -> bool:

@@ -6,12 +6,13 @@
 __all__ = ['make_persistent', 'reverse_axis', 'schedule_programs']
 
 # %% ../../../nbs/nvidia/warp_specialization/02_persistence.ipynb #3f61d13d
+from ...analysis.slices import backward_slice, steering
 from ...base.types import int32, uint32
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, replace_op
 from ...ir.contracts import DOTS_SELECTED, PIPELINED, contract
 from ...ir.core import Block, Kernel, Trait, Value
-from .partition import backward_slice, steering, wants_producer
+from .partition import wants_producer
 
 # %% ../../../nbs/nvidia/warp_specialization/02_persistence.ipynb #148410a8
 def make_persistent(kernel: Kernel) -> None:

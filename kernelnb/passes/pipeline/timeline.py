@@ -13,9 +13,8 @@ from ...ir.builder import clone_kernel
 from ...ir.core import Kernel, Op
 from ...ir.types import BufferType
 from .dependences import is_dot
-from .expand import expand_loops
 from .schedule import scheduled_loops
-from .steps import STEPS
+from .steps import Pipeliner
 from ...viz.intervals import Interval, plot_intervals
 from ...viz.pictures import Picture
 
@@ -62,10 +61,10 @@ def schedule_intervals(loop: Op, iterations: int) -> list[Interval]:
     return intervals
 
 
-def plot_schedule(kernel: Kernel, loop: int = 0, iterations: int = 6) -> Picture:
-    "Draw the schedule that `pipeline_loops` would give one of the loops of `kernel`, which is left as it is."
+def plot_schedule(kernel: Kernel, loop: int = 0, iterations: int = 6, pipeliner: Pipeliner | None = None) -> Picture:
+    "Draw the schedule that `pipeliner` would give one of the loops of `kernel`, which is left as it is."
     kernel = clone_kernel(kernel)
-    for step in STEPS[: STEPS.index(expand_loops)]:
+    for step in (pipeliner or Pipeliner()).planning:
         step(kernel)
     loops = scheduled_loops(kernel)
     if not 0 <= loop < len(loops):
