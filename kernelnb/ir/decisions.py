@@ -42,6 +42,9 @@ declare_attributes(
     ops.LOAD, machine.BULK_LOAD, machine.BULK_STORE, bulk=(object, "The vendor's plan for making this a TMA copy.")
 )
 declare_attributes(ops.DOT, paired=(bool, "The steps along K are renumbered, so that A lies as a result does."))
+declare_attributes(
+    ops.FOR, ops.WHILE, ops.IF, carried=(tuple, "Places among the results, each with the layout chosen for it.")
+)
 declare_attributes(ops.STORE, rare=(bool, "The store seldom runs, so no layout should be changed for its sake."))
 declare_attributes(ops.WINDOW, claimed=(bool, "TMA is to gather or scatter these rows."))
 declare_attributes(
@@ -83,6 +86,7 @@ declare_attributes(machine.CONVERT, scratch_limit=(int, "The most bytes to excha
 
 ON_ANY_OP = dict(
     by=Attribute(("all", "each_warp", "first_warp", "first_thread"), "Who runs the op, if not its kind's default."),
+    chosen=Attribute(Layout, "The layout in which the op is to work, until layouts are assigned."),
     stage=Attribute(int, "The op's stage in its loop's schedule."),
     producer=Attribute(bool, "The op belongs to the producer's side, when warps are given their roles."),
     scratch=Attribute(int, "The bytes of shared memory that the op needs while it runs."),

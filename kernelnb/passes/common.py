@@ -16,6 +16,7 @@ from .access.widen_offsets import widen_offsets
 from .access.windows import recover_windows
 from .access.wrapped_indices import unwrap_indices
 from .layouts.assign import assign_layouts
+from .layouts.choose import choose_layouts
 from .layouts.sinking import sink_expansions
 from .memory.allocate import allocate_shared
 from .memory.barriers import insert_barriers
@@ -49,6 +50,7 @@ OPENING: list[Pass] = [
 ]
 LAYOUTS: list[Pass] = [
     simplify,
+    choose_layouts,
     assign_layouts,
     simplify,
     defer_reductions,

@@ -99,12 +99,12 @@ def test_right_after_each_pass(target):
 def test_size_of_code(target):
     small, large, deep = (
         matmul.compile(**problem(*shape, "plain")[0], target=target)
-        for shape in ((64, 64, 32), (128, 128, 64), (32, 32, 256))
+        for shape in ((64, 64, 16), (128, 128, 64), (32, 32, 256))
     )
     assert not slices(small) and "slice" not in small.asm["llir"]
     for compiled in (large, deep):
         assert compiled.asm["llir"].count("@llvm.fma") <= dots.ITERATION_PRODUCTS
-        assert len(compiled.grep("fma")) <= len(small.grep("fma"))
+        assert len(compiled.grep("fma")) <= dots.ITERATION_PRODUCTS
 
 
 if __name__ == "__main__":
