@@ -25,7 +25,7 @@ ROWS = [  # a case, changes to its first configuration, passes that are always l
     ("matmul_short", {}, "", ["store_by_warpgroups", "schedule_programs"]),
     ("matmul_ragged", {}, "", ["pair_blocks", "choose_bulk_copies"]),
     ("matmul_wrapped", {}, "", ["unwrap_indices"]),
-    ("matmul_int4", {}, "", ["shrink_repeated_loads", "swap_operands", "cast_small_integers"]),
+    ("matmul_int4", {}, "", ["shrink_repeated_loads", "cast_small_integers"]),
     ("attention", {}, "", ["alternate_warpgroups", "overlap_dots", PIPELINER_ALONE, "defer_reductions"]),
     ("attention_causal", {}, "", ["schedule_programs"]),
     ("cross_entropy", {}, "", ["defer_reductions", "split_full_tiles"]),

@@ -28,7 +28,7 @@ from .blackwell.tensor_instructions import TENSOR_MEMORY
 from .machine import BASICS, PtxLowering
 from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
 from .mma.sync import MMA, select_mma
-from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma, swap_operands
+from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma
 from .tma.clusters import pair_blocks
 from .tma.copies import BULK_COPIES, choose_bulk_copies, map_parameters
 from .tma.own_stores import store_by_warpgroups
@@ -60,7 +60,6 @@ PIPELINE: list[Pass | Step] = [
     *OPENING,
     cast_small_integers,
     narrow_extremes,
-    Step(swap_operands, when="wgmma"),
     Step(select_wgmma, when="wgmma"),
     Step(select_tcgen05, when="tcgen05"),
     Step(place_accumulators, when="tcgen05"),
