@@ -33,7 +33,7 @@ ROWS = [  # a case, changes to its first configuration, passes that are always l
     ("matmul", {}, PIPELINER_ALONE, ["assign_latencies", "keep_dots_in_flight"]),
     ("matmul", THREADS, PIPELINER_ALONE, ["assign_latencies", "count_waits"]),
     ("attention", THREADS, PIPELINER_ALONE, ["assign_latencies", "keep_dots_in_flight", "gather_waits merge_waits"]),
-    ("matmul_persistent", {}, PIPELINER_ALONE, ["flatten_loops", "overlap_bulk_stores", "keep_dots_in_flight"]),
+    ("matmul_persistent", {}, PIPELINER_ALONE, ["flatten_loops", "keep_dots_in_flight"]),
 ]
 
 

@@ -32,7 +32,7 @@ from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma
 from .tma.clusters import pair_blocks
 from .tma.copies import BULK_COPIES, choose_bulk_copies, map_parameters
 from .tma.own_stores import store_by_warpgroups
-from .tma.pipelined_copies import copy_by_tma, lower_bulk_loads, overlap_bulk_stores
+from .tma.pipelined_copies import copy_by_tma, lower_bulk_loads
 from .tma.row_copies import ROW_COPIES, claim_row_copies
 from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
@@ -52,7 +52,7 @@ def has_tma_without_tcgen05(target: Target) -> bool:
 pipeline_loops = Pipeliner(
     loads=functools.partial(lower_loads, copy_in_bulk=copy_by_tma),
     in_flight=[keep_tensor_dots_in_flight],
-    afterwards=[lower_bulk_loads, overlap_bulk_stores],
+    afterwards=[lower_bulk_loads],
 )
 PIPELINE: list[Pass | Step] = [
     Step(claim_scaled_dots, when="tcgen05"),
