@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['is_buffer', 'reads_of', 'writes_of', 'is_fence', 'Effects', 'effects_of', 'is_removable_alone', 'is_pure',
-           'is_speculable', 'root_of', 'incoming', 'origins_of', 'is_immutable', 'constant_trip_count']
+           'is_speculable', 'root_of', 'orders_memory', 'incoming', 'origins_of', 'is_immutable', 'constant_trip_count']
 
 # %% ../../nbs/analysis/00_effects.ipynb #4128e092
 from dataclasses import dataclass, field
@@ -92,6 +92,11 @@ def root_of(buffer: Value) -> Value:
     while buffer.op and buffer.op.has(Trait.VIEW):
         buffer = buffer.op["buffer"]
     return buffer
+
+
+def orders_memory(op: Op) -> bool:
+    "Whether `op` is an atomic that other accesses may not freely pass."
+    return "pointer" in op.kind.reads and "pointer" in op.kind.writes and op.attrs.get("semantics") != "relaxed"
 
 
 def incoming(value: Value) -> list[Value]:

@@ -10,7 +10,7 @@ __all__ = ['REGISTER_FILE', 'PRODUCER_REGISTERS', 'SPECIALISED', 'bulk_loads', '
 from ...analysis.aliasing import Aliases
 from ...analysis.assembly import sees_launch
 from ...analysis.dominance import ancestors, enclosing_loop
-from ...analysis.effects import is_buffer, is_removable_alone, writes_of
+from ...analysis.effects import is_buffer, is_removable_alone, orders_memory, writes_of
 from ...analysis.slices import backward_slice, steering
 from ...base.errors import IRError
 from ...ir import machine_ops, ops
@@ -42,7 +42,8 @@ def obstacle(kernel: Kernel) -> str | None:
     if any(op.kind is ops.WHILE for op in around) or any(isinstance(value.type, TileType) for value in needed):
         return "an address or a loop's bound depends on a tile, or on a `while`"
     if any(
-        op.attrs.get("volatile") or op.kind in (ops.BARRIER, ops.VOLATILE_ASSEMBLY) or _orders(op) for op in everything
+        op.attrs.get("volatile") or op.kind in (ops.BARRIER, ops.VOLATILE_ASSEMBLY) or orders_memory(op)
+        for op in everything
     ):
         return "the kernel synchronises through memory"
     if sees_launch(kernel):
@@ -70,10 +71,6 @@ def obstacle(kernel: Kernel) -> str | None:
 
 def _has_effect(op: Op) -> bool:
     return not op.regions and not is_removable_alone(op)
-
-
-def _orders(op: Op) -> bool:
-    return "pointer" in op.kind.reads and "pointer" in op.kind.writes and op.attrs.get("semantics") != "relaxed"
 
 
 def wants_producer(kernel: Kernel) -> bool:

@@ -9,7 +9,7 @@ __all__ = ['PREFETCH_REGISTERS', 'Obstacles', 'lift_loads', 'requested_stages', 
 from collections import defaultdict
 
 from ...analysis.aliasing import Aliases, Classes, overlap
-from ...analysis.effects import constant_trip_count, effects_of, is_buffer, is_speculable
+from ...analysis.effects import constant_trip_count, effects_of, is_buffer, is_speculable, orders_memory
 from ...ir import ops
 from ...ir.builder import Builder
 from ...ir.core import Kernel, Op, Trait
@@ -20,12 +20,8 @@ from .routes import Route, route_of, sharers
 from ..scalar.invariants import registers_for
 
 # %% ../../../nbs/passes/pipeline/05_latencies.ipynb #aee6a47b
-def _orders_memory(op: Op) -> bool:
-    return "pointer" in op.kind.writes and "pointer" in op.kind.reads and op.attrs.get("semantics") != "relaxed"
-
-
 def _stops_loads(op: Op) -> bool:
-    if _orders_memory(op):
+    if orders_memory(op):
         return bool(op.result.users) and op.attrs.get("semantics") != "release"
     return (
         op.has(Trait.SYNCHRONISES) or bool(op.attrs.get("volatile")) or op.kind in (ops.ASSERT, ops.VOLATILE_ASSEMBLY)
@@ -63,7 +59,7 @@ class Obstacles:
         if not can_predicate(op):
             return f"it needs {name}, which cannot be predicated"
         for inner in op.walk():
-            in_order = _orders_memory(inner) or inner.has(Trait.OBSERVABLE) and inner.kind is not ops.ASSUME
+            in_order = orders_memory(inner) or inner.has(Trait.OBSERVABLE) and inner.kind is not ops.ASSUME
             if in_order or is_dot(inner) or any(map(is_buffer, (*inner.operands, *inner.results))):
                 return f"it needs {name}, which must stay in its own iteration"
         return None

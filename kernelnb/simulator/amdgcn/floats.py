@@ -16,16 +16,11 @@ import numpy as np
 
 from .integers import Table, dot_of, packed
 from .wave import TYPES
+from ..core.sums import exact_sum
 
 # %% ../../../nbs/simulator/amdgcn/04_floats.ipynb #b41539eb
-def _sum_and_error(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
 def _odd_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    total, error = _sum_and_error(a, b)
+    total, error = exact_sum(a, b)
     if not error.any():
         return total
     return np.where(
@@ -52,7 +47,7 @@ def fused(a: np.ndarray, b: np.ndarray, c: np.ndarray, exponent: np.ndarray | No
         return total if exponent is None else np.ldexp(total, exponent)
     a_high, b_high = (x * 134217729.0 - (x * 134217729.0 - x) for x in (a, b))
     a_low, b_low, product = a - a_high, b - b_high, a * b
-    total, error = _sum_and_error(product, c)
+    total, error = exact_sum(product, c)
     total += _odd_sum(error, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
     exponent = np.zeros(len(a), int) if exponent is None else exponent
     for lane in np.flatnonzero(~np.isfinite(total) | (np.abs(product) < 1e-270) | (exponent != 0)):

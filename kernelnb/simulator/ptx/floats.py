@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['FORMATS', 'exact_sum', 'round_to', 'flush', 'extremum', 'split_nibbles', 'float_result']
+__all__ = ['FORMATS', 'round_to', 'flush', 'extremum', 'split_nibbles', 'float_result']
 
 # %% ../../../nbs/simulator/ptx/05_floats.ipynb #535bc99e
 import math
@@ -16,6 +16,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
+from ..core.sums import exact_sum
 from .decoder import Execute, Op, bits_of, dtype_of, instruction
 from .integers import COMPARISONS, compute, lanewise, set_predicates
 from .warp import STORAGE
@@ -26,13 +27,6 @@ FORMATS |= {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2, "e2m
 FORMATS |= {"e2m3": ml_dtypes.float6_e2m3fn, "e3m2": ml_dtypes.float6_e3m2fn, "ue8m0": ml_dtypes.float8_e8m0fnu}
 _DIRECTIONS: dict[str, Callable] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 _DIRECTIONS["rna"] = lambda x: np.trunc(x + np.copysign(0.5, x))
-
-
-def exact_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    "`a + b` in float64, and what rounding took from it (Knuth's two-sum)."
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
 
 
 def round_to(
