@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact', 'Kernel']
+__all__ = ['TEXT_FORM', 'Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact', 'Kernel']
 
 # %% ../../nbs/ir/01_core.ipynb #cdbc0124
 import enum
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 from ..base.errors import Location
@@ -287,6 +287,9 @@ class Fact:
     optional: bool = False  # a kernel can be lowered without it
 
 
+TEXT_FORM = SimpleNamespace(of=repr)  # the printer puts itself here
+
+
 @dataclass(eq=False)
 class Kernel:
     name: str
@@ -325,7 +328,7 @@ class Kernel:
 
     def __str__(self) -> str:
         "The text form, so that `print(kernel)` works inside a pass. The printer is a later chapter."
-        return importlib.import_module("kernelnb.ir.printer").to_text(self)
+        return TEXT_FORM.of(self)
 
 
 Pass = Callable[[Kernel], None]  # edits valid IR, in place, into valid IR

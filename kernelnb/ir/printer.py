@@ -19,7 +19,7 @@ from ..base.errors import IRError
 from ..base.targets import TARGETS, Target
 from ..base.types import ScalarType, Type
 from . import ops
-from .core import Block, Kernel, Op, Parameter, Value
+from .core import TEXT_FORM, Block, Kernel, Op, Parameter, Value
 from .versions import VERSION
 
 # %% ../../nbs/ir/05_printer.ipynb #7bb62d2b
@@ -165,3 +165,6 @@ def numbered_lines(kernel: Kernel, printer: Printer) -> list[tuple[str, Op | Non
 def to_text(kernel: Kernel, types: bool = True, locations: bool = False) -> str:
     "A kernel as text. Without `types` it is shorter, but loses the layouts of tiles."
     return "\n".join(line for line, _ in numbered_lines(kernel, Printer(types, locations)))
+
+
+TEXT_FORM.of = to_text

@@ -34,7 +34,6 @@ class Watcher:
         self.values: dict[Value | None, Any] = {}
         self.groups: list[int | None] = []  # when each unfinished group of copies was started
         self.started: int | None = None
-        self.stored: int | None = None
 
     def __call__(self, program: tuple[int, ...], op: Op, results: Sequence[Any]) -> None:
         counts, now = self.counts, self.counts["dots"]
@@ -51,8 +50,6 @@ class Watcher:
             self.groups.append(self.started)
         while op.kind is machine.WAIT_COPIES and len(self.groups) > op.attrs["pending"]:
             counts["cold loads"] += self.groups.pop(0) == now
-        self.stored = now if op.kind is machine.BULK_STORE else self.stored
-        counts["blocking stores"] += op.kind is machine.WAIT_BULK_STORES and self.stored == now
 
 # %% ../../nbs/kernels/10_savings.ipynb #4a9c2181
 def compiled_without(problem: Problem, names: Collection[str], target: str = "sm_90", **options: Any) -> Compilation:

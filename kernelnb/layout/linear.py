@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Shape', 'axis_step', 'axis_mask', 'axis_bases', 'coordinate', 'coordinates', 'flat_index', 'Layout', 'SharedLayout',
-           'reshaped', 'permutation', 'permuted', 'inverse_order', 'collapsed', 'sliced', 'run_length', 'copy_bits',
-           'within_threads']
+__all__ = ['Shape', 'PLOTS', 'axis_step', 'axis_mask', 'axis_bases', 'coordinate', 'coordinates', 'flat_index', 'Plotted',
+           'Layout', 'SharedLayout', 'reshaped', 'permutation', 'permuted', 'inverse_order', 'collapsed', 'sliced',
+           'run_length', 'copy_bits', 'within_threads']
 
 # %% ../../nbs/layout/01_linear.ipynb #06d21923
 import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from .bits import Bases, Span, apply, independent, log2
 
@@ -52,8 +52,18 @@ def flat_index(shape: Shape, position: Sequence[int]) -> int:
     return sum(at % size * axis_step(shape, axis) for axis, (at, size) in enumerate(zip(position, shape)))
 
 # %% ../../nbs/layout/01_linear.ipynb #f1aa2e43
+PLOTS: dict[str, Callable[[Any], Any]] = {}  # by the name of a class; the chapter that draws layouts fills it
+
+
+class Plotted:
+    "Displays as a plot in a notebook, once `kernelnb.viz.layouts` has been imported."
+
+    def _repr_png_(self) -> bytes | None:
+        return plot(self)._repr_png_() if (plot := PLOTS.get(type(self).__name__)) else None
+
+
 @dataclass(frozen=True)
-class Layout:
+class Layout(Plotted):
     "A tile spread over the registers of a program's threads."
 
     shape: Shape
@@ -80,13 +90,9 @@ class Layout:
         lanes, warps = tuple(map(move, self.lanes)), tuple(map(move, self.warps))
         return Layout(shape, independent(map(move, self.registers)), lanes, warps, origin or self.origin)
 
-    def _repr_png_(self) -> bytes:
-        "In a notebook a layout displays as a plot, which a later chapter draws."
-        return importlib.import_module("kernelnb.viz.layouts").plot_layout(self)._repr_png_()
-
 
 @dataclass(frozen=True)
-class SharedLayout:
+class SharedLayout(Plotted):
     "A tile in shared memory: a one-to-one map from an offset, in elements, to a flat index."
 
     shape: Shape
@@ -103,9 +109,6 @@ class SharedLayout:
 
     def mapped(self, shape: Shape, move: Callable[[int], int], origin: str | None = None) -> SharedLayout:
         return SharedLayout(shape, tuple(map(move, self.offsets)), origin or self.origin)
-
-    def _repr_png_(self) -> bytes:
-        return importlib.import_module("kernelnb.viz.layouts").plot_offsets(self)._repr_png_()
 
 # %% ../../nbs/layout/01_linear.ipynb #b3f9de22
 @functools.cache

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..layout.bits import Span, table
-from ..layout.linear import Layout, Shape, SharedLayout
+from ..layout.linear import PLOTS, Layout, Shape, SharedLayout
 from ..layout.tensor_memory import TensorLayout
 from .pictures import PALETTE, Picture, colour, new_picture
 
@@ -127,6 +127,9 @@ def plot_offsets(layout: SharedLayout) -> Picture:
     draw_grid(axes, detail, int, lambda start: str(start * run))
     axes.set_title(f"offsets of runs of {run}" + ", in the top left corner" * (detail.size < starts.size), fontsize=9)
     return picture
+
+
+PLOTS.update(Layout=plot_layout, SharedLayout=plot_offsets)
 
 # %% ../../nbs/viz/01_layouts.ipynb #7c9e58b0
 def plot_cells(layout: TensorLayout, title: str | None = None) -> Picture:

@@ -107,7 +107,9 @@ def test_a_wrong_pass_is_named_and_shrunk(monkeypatch):
         for store in kernel.find(ops.STORE):
             store["mask"] = None
 
-    monkeypatch.setattr("differential.standard_passes", lambda target: [common.simplify, forget_masks])
+    monkeypatch.setattr(
+        "tests.random_programs.differential.standard_passes", lambda target: [common.simplify, forget_masks]
+    )
     candidates = (generate(random.Random(seed), "sm_80") for seed in range(200))
     program = next(p for p in candidates if len(p.lines) < 14 and failure(check_passes, p, "sm_80"))
     small = shrink(check_passes, program, "sm_80")
