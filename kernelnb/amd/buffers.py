@@ -52,7 +52,7 @@ def choose_buffers(kernel: Kernel) -> None:
     accesses = [op for op in kernel.find(ops.LOAD, ops.STORE) if op["pointer"].defined_by(ops.WINDOW)]
     if not accesses:
         return
-    ranges, aliases = Ranges(kernel, indices=True), Aliases(kernel)
+    ranges, aliases = Ranges(kernel), Aliases(kernel)
     large = {ANYWHERE, *(parameter.alias for parameter in kernel.parameters if parameter.large)}
     for op in accesses:
         window, type, mask = op["pointer"].op, op["pointer"].type, op.get("mask")

@@ -242,8 +242,8 @@ def _of_result(facts: "Alignment", op: Op) -> Axes | None:
 class Alignment(Dataflow[Axes]):
     "For each integer and pointer, one `Axis` for each of its axes."
 
-    def __init__(self, kernel: Kernel):
-        self._kernel = kernel
+    def __init__(self, kernel: Kernel, ranges: Ranges | None = None):
+        self._kernel, self._ranges = kernel, ranges
         self._assumed: dict[Value, int] = {}
         for test, block in assumptions(kernel):  # of the form `x % 16 == 0`
             remainder = test.kind is ops.EQ and constant_of(test["right"]) == 0 and test["left"].defined_by(ops.REM)
@@ -254,7 +254,7 @@ class Alignment(Dataflow[Axes]):
 
     @cached_property
     def ranges(self) -> Ranges:
-        return Ranges(self._kernel, indices=True)
+        return self._ranges or Ranges(self._kernel)
 
     def divisibility(self, value: Value) -> int:
         "A power of two that divides every element of `value`; for pointers, in bytes."

@@ -12,16 +12,20 @@ __all__ = ['Term', 'ONE', 'Unknown', 'index_along', 'Polynomial']
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from ..base.types import ScalarType
 from ..ir.core import Value
 
 # %% ../../nbs/analysis/06_polynomials.ipynb #a2bf306a
 class Unknown(NamedTuple):
-    "A scalar value; or, with a negative `rank` and no value, the index along axis `~rank`."
+    "A scalar value; a polynomial that `wraps` to a type; or, with a negative `rank`, the index along axis `~rank`."
 
     rank: int
     value: Value | None = None
+    wraps: tuple[Polynomial, ScalarType] | None = None
 
     def __repr__(self) -> str:
+        if self.wraps:
+            return f"{self.wraps[1]}({self.wraps[0]})"
         return f"i{~self.rank}" if self.value is None else self.value.name or f"v{self.rank}"
 
 
@@ -89,8 +93,15 @@ class Polynomial:
         return sorted({~unknown.rank for term in self.terms for unknown in term if unknown.rank < 0})
 
     @property
+    def unknowns(self) -> list[Unknown]:
+        "All but the indices."
+        return [unknown for term in self.terms for unknown in term if unknown.rank >= 0]
+
+    @property
     def values(self) -> list[Value]:
-        return [unknown.value for term in self.terms for unknown in term if unknown.value]
+        "The scalars from which it is computed."
+        inner = [value for unknown in self.unknowns if unknown.wraps for value in unknown.wraps[0].values]
+        return [unknown.value for unknown in self.unknowns if unknown.value] + inner
 
     @property
     def at_origin(self) -> Polynomial:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .dataflow import Dataflow, assumptions
 from ..base.types import ScalarType
 from ..ir import machine_ops, ops
-from ..ir.core import Kernel, Op, OpKind, Parameter, Trait, Value
+from ..ir.core import MODEST, Kernel, Op, OpKind, Parameter, Trait, Value
 
 # %% ../../nbs/analysis/04_ranges.ipynb #95707ae7
 class Range(NamedTuple):
@@ -31,7 +31,7 @@ def range_of_type(type: ScalarType) -> Range:
 
 
 def is_index_type(type: ScalarType) -> bool:
-    "Whether arithmetic on addresses in this type is taken not to overflow."
+    "Whether this is a type in which kernels compute addresses."
     return type.is_int_signed() and type.bits >= 32
 
 
@@ -46,7 +46,7 @@ def _corners(function: Callable[[int, int], int], left: Range, right: Range) -> 
 
 def _quotient(left: Range, right: Range) -> Range | None:
     if right.low < 0:
-        return None
+        return Range(-(most := max(-left.low, left.high)), most)
     divisor = Range(max(right.low, 1), max(right.high, 1))
     return _corners(lambda a, b: a // b if a >= 0 else -(-a // b), left, divisor)
 
@@ -90,8 +90,10 @@ _BINARY: dict[OpKind, Callable[[Range, Range], Range | None]] = {
 
 # %% ../../nbs/analysis/04_ranges.ipynb #4a3ea0b4
 class Ranges(Dataflow[Range]):
-    def __init__(self, kernel: Kernel, indices: bool = False):
-        self.indices = indices
+    "For each integer, a `Range` that holds all its elements."
+
+    def __init__(self, kernel: Kernel):
+        self._most_programs = kernel.attrs.get("grid_limit") or 2**31 - 1
         self._assumed: dict[Value, list[tuple[int, int, bool]]] = {}  # a limit, its strictness, whether it is a floor
         for test, block in assumptions(kernel):
             if test.kind in (ops.LT, ops.LE, ops.GT, ops.GE) and test["left"].type.element.is_int():
@@ -113,6 +115,7 @@ class Ranges(Dataflow[Range]):
 
     def of_parameter(self, value: Value, parameter: Parameter) -> Range:
         low, high = self.unknown(value)
+        high = min(high, MODEST - 1) if parameter.modest else high
         return Range(0 if parameter.nonnegative else low, high - high % parameter.divisibility)
 
     def of_index(self, loop: Op) -> Range:
@@ -128,11 +131,7 @@ class Ranges(Dataflow[Range]):
         element = op.result.type.element
         if not element.is_int() or (found := self._unbounded(op)) is None:
             return None
-        if found.within(whole := range_of_type(element)):
-            return found
-        if self.indices and is_index_type(element) and op.kind in (ops.ADD, ops.SUB, ops.MUL):
-            return Range(max(found.low, whole.low), min(found.high, whole.high))
-        return None
+        return found if found.within(range_of_type(element)) else None
 
     def _unbounded(self, op: Op) -> Range | None:
         if op.kind is ops.CONSTANT:
@@ -140,8 +139,8 @@ class Ranges(Dataflow[Range]):
         if op.kind is ops.ARANGE:
             return Range(op.attrs["start"], op.attrs["stop"] - 1)
         if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            extra, most = int(op.kind is ops.NUM_PROGRAMS), 2**31 - 1
-            return Range(extra, most - 1 + extra)
+            extra = int(op.kind is ops.NUM_PROGRAMS)
+            return Range(extra, self._most_programs - 1 + extra)
         if not op.has(Trait.PURE) or not op.operands or not all(value.type.element.is_int() for value in op.operands):
             return None
         if op.kind in _BINARY:

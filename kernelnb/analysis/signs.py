@@ -9,8 +9,8 @@ __all__ = ['MOST_UNKNOWNS', 'Signs']
 from collections.abc import Iterator
 
 from .affine import Affine
-from .polynomials import Polynomial
-from .ranges import Ranges, is_index_type
+from .polynomials import Polynomial, Unknown
+from .ranges import is_index_type
 from ..ir import ops
 from ..ir.builder import constant_of
 from ..ir.core import Value
@@ -22,8 +22,8 @@ MOST_UNKNOWNS = 32  # looked into for one proof
 class Signs:
     "Proves polynomials to be at least zero, given that each of `facts` is."
 
-    def __init__(self, affine: Affine, ranges: Ranges, facts: list[Polynomial]):
-        self.affine, self.ranges, self.facts = affine, ranges, [Polynomial(), *facts]
+    def __init__(self, affine: Affine, facts: list[Polynomial]):
+        self.affine, self.ranges, self.facts = affine, affine.ranges, [Polynomial(), *facts]
         self._known: dict[Value, bool] = {}
 
     def proves(self, goal: Polynomial) -> bool:
@@ -39,7 +39,10 @@ class Signs:
                 yield (goal - Polynomial([(term, scale)])) * Polynomial.of(by) + least * Polynomial.of(scale)
 
     def _is_evident(self, goal: Polynomial) -> bool:
-        return all(scale > 0 for scale in goal.terms.values()) and all(map(self._holds_for, goal.values))
+        return all(scale > 0 for scale in goal.terms.values()) and all(map(self._is_nonnegative, goal.unknowns))
+
+    def _is_nonnegative(self, unknown: Unknown) -> bool:
+        return unknown.value is not None and self._holds_for(unknown.value)  # what has wrapped may have either sign
 
     def _holds_for(self, unknown: Value) -> bool:
         if unknown not in self._known:

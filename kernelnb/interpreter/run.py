@@ -21,7 +21,7 @@ from .memory import Memory
 from .programs import RULES, Launch, Observer, Program, run_block
 from ..ir import machine_ops
 from ..ir.builder import fitted
-from ..ir.core import Kernel
+from ..ir.core import MODEST, Kernel
 
 # %% ../../nbs/interpreter/06_run.ipynb #fbf09f9b
 def _arguments(kernel: Kernel, numbers: Sequence[Any]) -> list[Any]:
@@ -35,6 +35,8 @@ def _arguments(kernel: Kernel, numbers: Sequence[Any]) -> list[Any]:
             )
         if parameter.nonnegative and number < 0:
             raise LaunchError(f"this kernel was built for a `{parameter.name}` that is not negative")
+        if parameter.modest and number >= MODEST:
+            raise LaunchError(f"this kernel was built for a `{parameter.name}` below {MODEST}")
         values.append(value.type.element.numpy.type(fitted(number, value.type.element)))
     return values
 
@@ -76,6 +78,8 @@ def interpret(
     "Run every program of `grid`. `observer(program_id, op, results)` is called after each op."
     if len(grid) > 3 or any(size < 0 for size in grid):
         raise LaunchError(f"a grid is at most three sizes, none negative, not {tuple(grid)}")
+    if max(grid, default=0) > (limit := kernel.attrs.get("grid_limit", math.inf)):
+        raise LaunchError(f"this kernel was built for at most {limit} programs along an axis")
     with np.errstate(all="ignore"):
         values = _arguments(kernel, arguments)
         launch = Launch(kernel, (*map(int, grid), 1, 1, 1)[:3], Memory(kernel, arguments, regions), observer)

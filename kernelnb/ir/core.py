@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['TEXT_FORM', 'Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact', 'Kernel']
+__all__ = ['MODEST', 'TEXT_FORM', 'Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact',
+           'Kernel']
 
 # %% ../../nbs/ir/01_core.ipynb #cdbc0124
 import enum
@@ -255,6 +256,9 @@ class Block:
         return self.last
 
 # %% ../../nbs/ir/01_core.ipynb #3f577767
+MODEST = 1 << 30
+
+
 @dataclass(frozen=True)
 class Parameter:
     "What the launch knows about one run-time argument."
@@ -264,6 +268,7 @@ class Parameter:
     alias: int | None = None  # pointers of different classes never overlap; None may overlap anything
     large: bool = False  # offsets into this array may not fit in 32 bits
     nonnegative: bool = False  # an integer that is not below zero
+    modest: bool = False  # and is below `MODEST`
 
 
 @dataclass(frozen=True)

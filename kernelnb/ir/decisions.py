@@ -45,7 +45,7 @@ declare_attributes(ops.DOT, paired=(bool, "The steps along K are renumbered, so 
 declare_attributes(
     ops.FOR, ops.WHILE, ops.IF, carried=(tuple, "Places among the results, each with the layout chosen for it.")
 )
-declare_attributes(ops.STORE, rare=(bool, "The store seldom runs, so no layout should be changed for its sake."))
+declare_attributes(ops.LOAD, ops.STORE, rare=(bool, "It seldom runs, so it gets no window, and changes no layout."))
 declare_attributes(ops.WINDOW, claimed=(bool, "TMA is to gather or scatter these rows."))
 declare_attributes(
     ops.WINDOW,

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     debug: Annotated[bool, "`device_assert` is compiled in.", FLAG]
     bulk_copies: Annotated[bool, "TMA may be used.", FLAG]
     clusters: Annotated[bool, "Blocks may run in clusters.", FLAG]
+    limit_grid: Annotated[bool, "The code may rely on a limit to the grid, which each launch checks.", FLAG]
     stage_limit: Annotated[int, "The most stages of any loop.", range(1, 65)]
     launch_cooperative_grid: Annotated[bool, "Accepted from Triton's launches, if false.", (False,)]
 
@@ -44,6 +45,7 @@ class Metadata(Options, total=False):
     tensor_maps: Annotated[tuple, "How the launcher is to make each TMA descriptor."]
     persistent: Annotated[bool, "Each block loops over programs."]
     grid_arguments: Annotated[bool, "The size of the grid is passed as three more arguments."]
+    grid_limit: Annotated[int, "The most programs along any axis of the grid for which the code is right."]
     cluster: Annotated[int, "The blocks of one cluster."]
     prints: Annotated[list, "The places that write to AMD's log of `device_print`s."]
 

@@ -10,6 +10,8 @@ from ..ir.core import Pass
 from .access.bounds import drop_bounds, split_full_tiles
 from .access.carried import carry_scalars
 from .access.coalesce import coalesce
+from .access.grid_limit import limit_grid
+from .access.guarded_starts import guard_starts
 from .access.repeated_loads import shrink_repeated_loads
 from .access.rows import spell_out_rows
 from .access.widen_offsets import widen_offsets
@@ -37,7 +39,9 @@ OPENING: list[Pass] = [
     unpack_scaled_dots,
     unroll_loops,
     reorder_broadcasts,
+    limit_grid,
     carry_scalars,
+    guard_starts,
     shrink_repeated_loads,
     unwrap_indices,
     simplify_integers,

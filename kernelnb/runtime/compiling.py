@@ -281,6 +281,7 @@ class _Forms:
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
         usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
+        usual["grid_limit"] = 2**31 - 1
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)

@@ -90,7 +90,7 @@ class Launcher:
 
     def __init__(self, compiled: CompiledKernel, device: Device):
         self.compiled, self.device, self.call, meta = compiled, device, device.launch, compiled.metadata
-        self.threads, self.shared = meta.threads, meta.shared
+        self.threads, self.shared, self.limit = meta.threads, meta.shared, meta.grid_limit
         image = compiled.asm[device.stage]
         image = image.encode() if isinstance(image, str) else image
         self.function, self.capacity = device.load(image, meta.entry, meta.threads, meta.shared, meta.cluster)
@@ -109,12 +109,12 @@ class Launcher:
 
     def launch(self, x: int, y: int, z: int, stream: int, values: tuple[Any, ...]) -> CompiledKernel:
         "Start a grid that is not empty. Returns the variant that ran."
-        if not self.plain:
+        if not self.plain or x | y | z > self.limit:
             maps, meta = [], self.compiled.metadata
             for select, encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
                 maps.append(encode(select(values)))
-            if None in maps or x * y * z % meta.cluster:
-                return self.compiled.fallback(maps).launcher(self.device).launch(x, y, z, stream, values)
+            if None in maps or x * y * z % meta.cluster or max(x, y, z) > self.limit:
+                return self.compiled.fallback((x, y, z), maps).launcher(self.device).launch(x, y, z, stream, values)
             values = (*values, x, y, z, *maps) if meta.grid_arguments else (*values, *maps)
             if meta.persistent:
                 x, y, z = min(_programs((x, y, z)), self.capacity), 1, 1
@@ -159,20 +159,24 @@ class CompiledKernel(Compilation):
         self.launcher = functools.cache(lambda device: Launcher(self, device))
         self._without = functools.cache(lambda option: CompiledKernel(self.job.with_options(**{option: False})))
 
-    def fallback(self, maps: Sequence[Any]) -> CompiledKernel:
-        "The variant for a launch whose maps could not all be made, or else whose programs do not fill whole clusters."
+    def fallback(self, grid: Grid, maps: Sequence[Any]) -> CompiledKernel:
+        "The variant for a grid past the limit, for maps that could not all be made, or else for partial clusters."
+        if max(grid) > self.metadata.grid_limit:
+            return self._without("limit_grid")
         return self._without("bulk_copies" if None in maps else "clusters")
 
     def run_on_host(self, grid: Grid, values: Sequence[Any], regions: list[Region]) -> CompiledKernel:
         "Interpret or simulate a launch. Returns the variant that ran."
         scalars, meta = list(map(scalar, values, self.parameter_types)), self.metadata
+        if max(grid) > meta.grid_limit:
+            return self.fallback(grid, []).run_on_host(grid, values, regions)
         if self.target is None:
             numbers = [float(s) if type.is_floating() else s.item() for s, type in zip(scalars, self.parameter_types)]
             importlib.import_module("kernelnb.interpreter.run").interpret(self.ir, grid, numbers, regions)
             return self
         maps = [launch_maps.resolve(entry, values) for entry in meta.tensor_maps]
         if None in maps or math.prod(grid) % meta.cluster:
-            return self.fallback(maps).run_on_host(grid, values, regions)
+            return self.fallback(grid, maps).run_on_host(grid, values, regions)
         arguments = [*scalars, *map(np.int32, grid if meta.grid_arguments else ()), *maps]
         blocks = (min(_programs(grid), max(meta.cluster, 2)), 1, 1) if meta.persistent else grid
         run = importlib.import_module("kernelnb.simulator.run").run_assembly

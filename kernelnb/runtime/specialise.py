@@ -16,7 +16,7 @@ import numpy as np
 
 from ..base.errors import LaunchError
 from ..base.types import ScalarType, Type, int1, int32, int64, pointer_to, uint64
-from ..ir.core import Parameter
+from ..ir.core import MODEST, Parameter
 from ..ir.options import FLAG, OPTIONS
 from ..language.constants import constexpr, constexpr_function, native, rebuilt, unwrap
 from ..language.frontend.arguments import HostDescriptor, One, PythonFloat, RunTime
@@ -151,7 +151,7 @@ def _describe_number(call: Call, path: str, value: Any, declared: ScalarType | N
     call.values[path] = number
     if not aligned or type is int1:
         return RunTime(type, Parameter(path))
-    return RunTime(type, Parameter(path, _divisibility(number), nonnegative=number >= 0))
+    return RunTime(type, Parameter(path, _divisibility(number), nonnegative=number >= 0, modest=0 <= number < MODEST))
 
 
 def _describe(call: Call, path: str, value: Any, declared: ScalarType | None, one: bool, aligned: bool) -> Any:

@@ -111,7 +111,8 @@ def assert_blocks_of_arguments(loop):
     for load in loads:
         window = load["pointer"].defined_by(ops.WINDOW)
         assert window and load.attrs["width"] == 8 and len(load.operands) == 1
-        assert all(value.op is None and not value.block.parent for value in (window["base"], *window.group("sizes")))
+        base = window["base"].op["pointer"] if window["base"].op else window["base"]  # plus what wrapping takes off
+        assert all(value.op is None and not value.block.parent for value in (base, *window.group("sizes")))
 
 
 @pytest.mark.parametrize("walk", ["pointers", "bases", "indices"])

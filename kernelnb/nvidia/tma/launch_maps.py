@@ -24,6 +24,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": _divide},
     **{"rem": lambda a, b: a - b * _divide(a, b), "minimum": min, "maximum": max, "and": operator.and_},
     **{"shl": lambda a, b: a << min(b, 64), "shr": operator.rshift},
+    "wrap": lambda number, bits: (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1),
 }
 
 

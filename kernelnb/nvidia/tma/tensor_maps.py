@@ -12,6 +12,7 @@ from typing import Any
 
 from ...analysis.aliasing import Aliases
 from ...analysis.alignment import Alignment
+from ...analysis.ranges import range_of_type
 from ...base.types import pointee_of
 from ...ir import ops
 from ...ir.builder import constant_of
@@ -21,7 +22,8 @@ from ...layout.linear import Shape, SharedLayout
 from ...layout.named import swizzled
 
 # %% ../../../nbs/nvidia/tma/00_tensor_maps.ipynb #d9a8eb2f
-_HOST_OPS = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.REM, ops.MINIMUM, ops.MAXIMUM, ops.SHL, ops.SHR, ops.AND)
+_WRAPPING = (ops.ADD, ops.SUB, ops.MUL, ops.SHL)
+_HOST_OPS = (*_WRAPPING, ops.DIV, ops.REM, ops.MINIMUM, ops.MAXIMUM, ops.SHR, ops.AND)
 
 
 def on_host(value: Value, kernel: Kernel, depth: int = 8) -> Any:
@@ -33,11 +35,13 @@ def on_host(value: Value, kernel: Kernel, depth: int = 8) -> Any:
     parts = [on_host(operand, kernel, depth - 1) for operand in op.operands if operand.type.element.is_int()]
     if None in parts or len(parts) < len(op.operands):
         return None
-    if op.kind is ops.HINT or (
-        op.kind is ops.CAST and value.type.element.bits >= max(op["value"].type.element.bits, 32)
-    ):
+    type, passes_on = value.type.element, op.kind in (ops.HINT, ops.CAST)
+    if passes_on and range_of_type(op["value"].type.element).within(range_of_type(type)):
         return parts[0]
-    return (op.kind.name, *parts) if op.kind in _HOST_OPS else None
+    if not (passes_on or op.kind in _HOST_OPS) or not type.is_int_signed():
+        return None
+    expression = parts[0] if passes_on else (op.kind.name, *parts)
+    return ("wrap", expression, type.bits) if passes_on or op.kind in _WRAPPING else expression
 
 # %% ../../../nbs/nvidia/tma/00_tensor_maps.ipynb #dcac7e16
 @register

@@ -8,11 +8,11 @@ __all__ = ['Edge', 'drop_bounds', 'split_full_tiles']
 # %% ../../../nbs/passes/access/07_bounds.ipynb #d6585417
 from collections.abc import Iterator
 
-from ...analysis.affine import Affine, index, natural_type, window_excess
+from ...analysis.affine import Affine, index, window_excess
 from ...analysis.alignment import Alignment, is_power_of_two
 from ...analysis.dominance import Dominance, ancestors
 from ...analysis.polynomials import ONE, Polynomial
-from ...analysis.ranges import is_index_type
+from ...analysis.ranges import is_index_type, range_of_type
 from ...base.types import int1, int64
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, is_inside, set_next
@@ -65,7 +65,7 @@ def drop_bounds(kernel: Kernel) -> None:
     "Remove the bounds of windows that provably hold for every element."
     if not (windows := _bounded_windows(kernel)):
         return
-    affine, alignment = Affine(kernel), Alignment(kernel)
+    alignment = (affine := Affine(kernel)).alignment
     for window in windows:
         offsets, lower = window.group("offsets"), window.attrs.get("lower", ())
         window.attrs["lower"] = tuple(axis for axis in lower if not alignment.ranges.is_nonnegative(offsets[axis]))
@@ -95,10 +95,16 @@ def _full_iterations(builder: Builder, affine: Affine, loop: Op, window: Op, axi
     pace, step, type = -(slope.constant or 0), constant_of(loop["step"]) or 0, counter.type.element
     if not is_power_of_two(pace) or not 0 < pace * step <= length or any(is_inside(each, loop) for each in room.values):
         return None
-    if not is_index_type(type) or natural_type(room).bits > type.bits:
+    reach, shift = room + Polynomial.of(pace - length), pace.bit_length() - 1
+    wide = type if affine.fits(reach, type) and affine.fits(room + Polynomial.of(pace), type) else int64
+    if not is_index_type(type) or not affine.fits(reach, wide):
         return None
-    reach = affine.build(builder, room + Polynomial.of(pace - length), type)
-    return builder(ops.SHR, reach, builder.constant(pace.bit_length() - 1, type))
+    stop = builder(ops.SHR, affine.build(builder, reach, wide), builder.constant(shift, wide))
+    if not affine.fits(room + Polynomial.of(pace), type):  # the index after the last full tile must not overflow
+        low, high = range_of_type(type)
+        stop = builder(ops.MAXIMUM, stop, builder.constant(low, wide))
+        stop = builder(ops.MINIMUM, stop, builder.constant(high - step + 1, wide))
+    return builder.cast(stop, type)
 
 
 def _split_loop(affine: Affine, loop: Op, edges: list[Edge]) -> bool:
@@ -134,8 +140,12 @@ def _split_block(affine: Affine, edges: list[Edge]) -> list[Edge]:
     builder, last = Builder.before(first), first.block.terminator.previous
     rooms = {edge: _room(affine, *edge) for edge in edges if edge[0].block is first.block}
     rooms = {
-        edge: room for edge, room in rooms.items() if all(dominance.dominates(each, first) for each in room.values)
+        edge: room
+        for edge, room in rooms.items()
+        if affine.fits(room, int64) and all(dominance.dominates(each, first) for each in room.values)
     }
+    if not rooms:
+        return []
     full = builder.constant(True, int1)
     for (window, axis), room in rooms.items():
         amount = affine.build(builder, room, int64)

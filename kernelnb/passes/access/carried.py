@@ -24,27 +24,27 @@ class Step(NamedTuple):
     factors: tuple[Value, ...]
 
 
-def _as_step(value: Value, depth: int = 4) -> Step | None:
-    "`value` as a product of scalars, if all its elements are equal."
+def _as_step(value: Value, type: ScalarType, depth: int = 4) -> Step | None:
+    "`value` as a product of scalars that may be multiplied in `type`, if all its elements are equal."
     if (number := constant_of(value)) is not None:
         return Step(number, ())
     if op := value.defined_by(ops.SPLAT):
-        return _as_step(op["value"], depth)
+        return _as_step(op["value"], type, depth)
     if depth and (op := value.defined_by(ops.MUL)):
-        left, right = (_as_step(operand, depth - 1) for operand in op.operands)
-        if left and right and value.type.element in (int32, int64):
+        left, right = (_as_step(operand, type, depth - 1) for operand in op.operands)
+        if left and right and value.type.element in (int32, int64) and value.type.element.bits >= type.bits:
             return Step(left.scale * right.scale, left.factors + right.factors)
     return None if value.type.shape else Step(1, (value,))
 
 
 def _peel(value: Value, goal: Value | None = None) -> tuple[Value, list[Step]]:
     "A value, and the scalar steps that lead from it to `value`. Stops early at `goal`."
-    steps = []
+    steps, type = [], _distance_type(value)
     while value is not goal and (op := value.defined_by(ops.ADD_POINTER, ops.ADD, ops.SUB)):
         left, right = op.operands
-        if op.kind is ops.ADD and (right is goal or not _as_step(right)):
+        if op.kind is ops.ADD and (right is goal or not _as_step(right, type)):
             left, right = right, left
-        if not (step := _as_step(right)):
+        if not (step := _as_step(right, type)):
             break
         steps.append(step._replace(scale=-step.scale) if op.kind is ops.SUB else step)
         value = left
@@ -108,7 +108,7 @@ def _per_index(step: Step, by: Step | None) -> Step | None:
 
 
 def _from_index(builder: Builder, loop: Op, steps: list[Step], type: ScalarType) -> Value | None:
-    by = _as_step(loop["step"])
+    by = _as_step(loop["step"], type)
     shares = [share for step in steps if (share := _per_index(step, by))]
     if len(shares) < len(steps) or not by:
         return None

@@ -71,7 +71,7 @@ class _Sampler:
         )
         if number is None or not 0 < number < (31 if op.kind is ops.SHR else 2**31):
             return None
-        if not (form := self.affine[dividend]):
+        if not (form := self.affine.exact(dividend)) or form.doubt:
             return None
         if op.kind is ops.DIV and not self.alignment.ranges.is_nonnegative(op["left"]):
             return None

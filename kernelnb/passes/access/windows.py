@@ -8,15 +8,15 @@ __all__ = ['Dimension', 'share_out', 'build_window', 'recover_windows']
 # %% ../../../nbs/passes/access/03_windows.ipynb #4de5b65f
 from dataclasses import dataclass, field
 
-from ...analysis.affine import Affine, Condition, Form, conditions_of, conjunction, natural_type, safe_type
-from ...analysis.alignment import Alignment
+from ...analysis.affine import Affine, Condition, Form, conditions_of, conjunction
 from ...analysis.polynomials import ONE, Polynomial, Term, index_along
-from ...base.types import ScalarType, int32, int64
+from ...base.types import int32, int64
 from ...ir import ops
 from ...ir.builder import Builder
 from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Value
 from ...ir.types import TileType
+from ...layout.linear import Shape
 from .carried import carry_scalars
 from .coalesce import is_tile_access, widest_access
 from ..scalar.invariants import hoist_invariants
@@ -29,10 +29,8 @@ class Dimension:
 
     stride: Polynomial
     offset: Polynomial = field(default_factory=Polynomial)
-    reaches: list[Polynomial] = field(default_factory=list)
+    reaches: list[tuple[Polynomial, Condition]] = field(default_factory=list)
     lower: bool = False
-    narrow: bool = True  # every bound was compared in 32 bits
-    sides: list[Polynomial] = field(default_factory=list)  # what was compared, at the first element
 
     @property
     def bounded(self) -> bool:
@@ -40,95 +38,118 @@ class Dimension:
 
 
 def _take_bound(dimensions: list[Dimension], condition: Condition, affine: Affine) -> bool:
-    excess, test = condition.excess, condition.value.op
-    if excess is None or test is None or len(excess.axes) != 1:
+    if (excess := condition.excess) is None or len(excess.axes) != 1:
         return False
     dimension = dimensions[excess.axes[0]]
     slope, rest = excess.divide(Polynomial.of(index_along(excess.axes[0])))
     if slope.constant == 1:
-        dimension.reaches.append(rest)
-    elif slope.constant == -1 and not dimension.lower:
+        dimension.reaches.append((rest, condition))
+    elif slope.constant == -1 and not dimension.lower and affine.fits(-rest - ONE, int64):
         dimension.lower, dimension.offset = True, -rest - ONE
     else:
         return False
-    dimension.narrow &= test["left"].type.element is int32
-    dimension.sides += [form.offset.at_origin for value in test.operands if (form := affine[value])]
     return True
 
 # %% ../../../nbs/passes/access/03_windows.ipynb #55749d56
 def _shared_terms(reach: Polynomial, stride: Polynomial, position: Polynomial) -> Polynomial:
-    def is_in_address(term: Term, coefficient: int) -> bool:
-        scaled = Polynomial([(term, coefficient)]) * stride
-        return all(position.terms.get(each, 0) * sign > 0 for each, sign in scaled.terms.items())
+    hidden = any(unknown.wraps for unknown in position.unknowns)
 
-    return reach.where(is_in_address if stride else lambda term, coefficient: coefficient > 0)
+    def is_in_address(term: Term, coefficient: int) -> bool:
+        alone = Polynomial([(term, coefficient)])
+        if hidden and coefficient > 0 and any(value.op or value.block.parent for value in alone.values):
+            return True
+        return all(position.terms.get(each, 0) * sign > 0 for each, sign in (alone * stride).terms.items())
+
+    return reach.where(is_in_address) if stride else _added(reach)
+
+
+def _added(reach: Polynomial) -> Polynomial:
+    return reach.where(lambda term, coefficient: coefficient > 0)
+
+
+def _choose_offset(dimension: Dimension, position: Polynomial, affine: Affine) -> Polynomial:
+    "The first choice with which the most sizes fit in 64 bits."
+    reaches = [reach for reach, _ in dimension.reaches]
+    choices = [_shared_terms(reaches[0], dimension.stride, position), *map(_added, reaches), Polynomial()]
+    return max(
+        (offset for offset in choices if affine.fits(offset, int64)),
+        key=lambda offset: sum(affine.fits(offset - reach, int64) for reach in reaches),
+    )
 
 
 def _largest_first(dimension: Dimension) -> tuple[int, int]:
     return min(((-len(term), -abs(scale)) for term, scale in dimension.stride.terms.items()), default=(1, 0))
 
 
-def share_out(dimensions: list[Dimension], position: Polynomial) -> Polynomial:
+def share_out(dimensions: list[Dimension], position: Polynomial, affine: Affine) -> Polynomial:
     "Choose the offsets. Returns what is left for the base."
     for dimension in sorted(dimensions, key=lambda each: (not each.bounded, _largest_first(each))):
         if dimension.bounded:
             if not dimension.lower:
-                dimension.offset = _shared_terms(dimension.reaches[0], dimension.stride, position)
+                dimension.offset = _choose_offset(dimension, position, affine)
             position -= dimension.offset * dimension.stride
         else:
             dimension.offset, position = position.divide(dimension.stride)
     return position
 
+
+def _give_back(dimension: Dimension, affine: Affine) -> list[Condition]:
+    "Take out the bounds whose sizes may overflow, and return them."
+    unfit = [bound for bound in dimension.reaches if not affine.fits(dimension.offset - bound[0], int64)]
+    dimension.reaches = [bound for bound in dimension.reaches if bound not in unfit]
+    return [condition for _, condition in unfit]
+
 # %% ../../../nbs/passes/access/03_windows.ipynb #1db0d66c
-def _is_small(kernel: Kernel, base: Value) -> bool:
-    arguments = kernel.body.arguments
-    return base.owner is kernel.body and not kernel.parameters[arguments.index(base)].large
-
-
-def _compared_type(dimension: Dimension, number: Polynomial) -> ScalarType:
-    return int32 if dimension.narrow and number in dimension.sides else safe_type(number)
+def _is_sure(affine: Affine, form: Form, shape: Shape, dimensions: list[Dimension], others: list[Condition]) -> bool:
+    "Whether the window has the kernel's own address for each element that is accessed."
+    skipping = {axis for condition in others for axis in condition.axes}
+    for axis in form.doubt.axes:
+        stride, offset = dimensions[axis].stride, dimensions[axis].offset
+        starts_inside = affine.range_of(offset).low >= 0 or affine.divisibility(offset) >= shape[axis]
+        alone = len(stride.terms) == 1 and form.doubt.terms[index_along(axis),] == 1  # no other part can undo a wrap
+        if (
+            axis in skipping
+            or dimensions[axis].lower
+            and not starts_inside
+            or not (alone or affine.fits(stride, int32))
+        ):
+            return False
+    return True
 
 
 def _size(builder: Builder, affine: Affine, dimension: Dimension) -> Value:
-    sizes = [dimension.offset - reach for reach in dimension.reaches] or [Polynomial()]
-    type = int32 if all(_compared_type(dimension, size) is int32 for size in sizes) else int64
-    least, *others = (affine.build(builder, size, type) for size in sizes)
+    sizes = [dimension.offset - reach for reach, _ in dimension.reaches] or [Polynomial()]
+    least, *others = (affine.build(builder, size, affine.type_for(*sizes)) for size in sizes)
     for other in others:
         least = builder(ops.MINIMUM, least, other)
     return least
 
 
-def _offset_type(dimension: Dimension, small: bool, position: Polynomial) -> ScalarType:
-    if dimension.lower:
-        return _compared_type(dimension, dimension.offset)
-    in_address = (dimension.offset * dimension.stride).terms.items() <= position.terms.items()
-    return int32 if (dimension.narrow if dimension.bounded else small and in_address) else safe_type(dimension.offset)
-
-
-def build_window(kernel: Kernel, affine: Affine, access: Op, form: Form, conditions: list[Condition]) -> None:
-    "Make `access` go through the window with this address, under these conditions."
+def build_window(affine: Affine, access: Op, form: Form, conditions: list[Condition]) -> bool:
+    "Make `access` go through the window with this address, under these conditions, if that is sure to be the same."
     assert form.base is not None
-    builder, shape, small = Builder.before(access), access["pointer"].type.shape, _is_small(kernel, form.base)
+    builder, shape = Builder.before(access), access["pointer"].type.shape
     dimensions, position = [], form.offset
     for axis in range(len(shape)):
         stride, position = position.divide(Polynomial.of(index_along(axis)))
         dimensions.append(Dimension(stride))
     others = [condition for condition in conditions if not _take_bound(dimensions, condition, affine)]
-    rest = share_out(dimensions, position)
+    rest = share_out(dimensions, position, affine)
+    others += [condition for each in dimensions for condition in _give_back(each, affine)]
+    if not _is_sure(affine, form, shape, dimensions, others):
+        return False
     access["mask"] = conjunction(builder, others, shape)
     access["pointer"] = builder(
         ops.WINDOW,
         builder(ops.ADD_POINTER, form.base, affine.build(builder, rest, int64)) if rest else form.base,
         [_size(builder, affine, each) for each in dimensions],
-        [
-            affine.build(builder, each.stride, (natural_type if small else safe_type)(each.stride))
-            for each in dimensions
-        ],
-        [affine.build(builder, each.offset, _offset_type(each, small, position)) for each in dimensions],
+        [affine.build(builder, each.stride, affine.type_for(each.stride)) for each in dimensions],
+        [affine.build(builder, each.offset, affine.type_for(each.offset)) for each in dimensions],
         shape=shape,
         upper=tuple(axis for axis, each in enumerate(dimensions) if each.reaches),
         lower=tuple(axis for axis, each in enumerate(dimensions) if each.lower),
     )
+    return True
 
 # %% ../../../nbs/passes/access/03_windows.ipynb #c153dac2
 @contract(spoils=[COALESCED, LAID_OUT])
@@ -136,9 +157,9 @@ def recover_windows(kernel: Kernel) -> None:
     "Turn every affine access through a tile of pointers into one through a window."
     carry_scalars(kernel)
     affine = Affine(kernel)
-    alignment = Alignment(kernel) if kernel.find(ops.HINT) else None
+    alignment = affine.alignment if kernel.find(ops.HINT) else None
     for access in kernel.walk():
-        if not is_tile_access(access) or not isinstance(access["pointer"].type, TileType):
+        if not is_tile_access(access) or not isinstance(access["pointer"].type, TileType) or access.attrs.get("rare"):
             continue
         if not (form := affine[access["pointer"]]):
             message = f"this {access.kind.name} is a gather: its addresses are not a base plus a stride for each axis"
@@ -147,7 +168,12 @@ def recover_windows(kernel: Kernel) -> None:
         if alignment:
             order, limit = widest_access(access, alignment)
             access.attrs.update(order=order, width=limit.elements)
-        build_window(kernel, affine, access, form, conditions_of(affine, access.get("mask")))
-        kernel.remark(access, "windows", f"this {access.kind.name} is a strided block of its array")
+        if build_window(affine, access, form, conditions_of(affine, access.get("mask"))):
+            kernel.remark(access, "windows", f"this {access.kind.name} is a strided block of its array")
+        else:
+            message = (
+                f"this {access.kind.name} keeps its pointers: 32-bit offsets may wrap where its mask skips elements"
+            )
+            kernel.remark(access, "windows", message)
     simplify(kernel)
     hoist_invariants(kernel)

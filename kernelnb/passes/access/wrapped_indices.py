@@ -8,12 +8,12 @@ __all__ = ['DEEPEST', 'Wrap', 'stores_that_hide', 'Plan', 'unwrap_indices']
 # %% ../../../nbs/passes/access/05_wrapped_indices.ipynb #d97e8b1a
 from typing import NamedTuple
 
-from ...analysis.affine import Affine, conditions_of, safe_type, window_excess
+from ...analysis.affine import Affine, conditions_of, window_excess
 from ...analysis.axes import axis_in_result, resized
 from ...analysis.dominance import ancestors
 from ...analysis.effects import is_speculable
 from ...analysis.polynomials import ONE, Polynomial, index_along
-from ...analysis.ranges import Ranges, is_index_type
+from ...analysis.ranges import is_index_type
 from ...analysis.signs import Signs
 from ...base.types import int1, int64
 from ...ir import ops
@@ -34,6 +34,7 @@ class Wrap(NamedTuple):
     axis: int
     first: Polynomial
     limit: Polynomial
+    sure: bool  # that `plain` does not overflow within the tile
 
 
 def _as_wrap(op: Op, affine: Affine) -> Wrap | None:
@@ -45,8 +46,10 @@ def _as_wrap(op: Op, affine: Affine) -> Wrap | None:
             return None
         plain, limit = test.operands
     if (
-        not (counter := affine[plain])
-        or not (edge := affine[limit])
+        not (counter := affine.exact(plain))
+        or not (edge := affine.exact(limit))
+        or edge.doubt
+        or (counter.doubt and plain.type.element is int64)
         or edge.offset.axes
         or len(counter.offset.axes) != 1
     ):
@@ -54,7 +57,7 @@ def _as_wrap(op: Op, affine: Affine) -> Wrap | None:
     (axis,) = counter.offset.axes
     stride, first = counter.offset.divide(Polynomial.of(index_along(axis)))
     end = edge.offset + ONE if op.kind is ops.MINIMUM else edge.offset
-    return Wrap(op, plain, axis, first, end) if stride == ONE else None
+    return Wrap(op, plain, axis, first, end, not counter.doubt) if stride == ONE else None
 
 # %% ../../../nbs/passes/access/05_wrapped_indices.ipynb #309e4d07
 def _excesses(access: Op, affine: Affine) -> list[Polynomial]:
@@ -101,13 +104,13 @@ def stores_that_hide(loaded: Value, axis: int, wrap: Wrap, affine: Affine) -> li
     return stores
 
 # %% ../../../nbs/passes/access/05_wrapped_indices.ipynb #33c26d85
-def _is_nonnegative_if_stored(wrap: Wrap, store: Op, affine: Affine, ranges: Ranges) -> bool:
+def _is_nonnegative_if_stored(wrap: Wrap, store: Op, affine: Affine) -> bool:
     facts = []
     for excess in _excesses(store, affine):
         first = excess.at_origin
         if not (excess - first).values and all(slope > 0 for slope in (excess - first).terms.values()):
             facts.append(-first - ONE)
-    return Signs(affine, ranges, facts).proves(wrap.first)
+    return Signs(affine, facts).proves(wrap.first)
 
 # %% ../../../nbs/passes/access/05_wrapped_indices.ipynb #5a38f173
 DEEPEST = 48  # ops between a wrapped index and its load
@@ -145,11 +148,10 @@ def _unwrapped(builder: Builder, pointer: Value, wrap: Wrap) -> tuple[Value, int
 
 def _bounds(builder: Builder, shape: Shape, axis: int, wrap: Wrap, affine: Affine, lower: bool) -> Value:
     element, length = wrap.plain.type.element, shape[axis]
-    if wrap.op.kind is ops.MINIMUM and safe_type(wrap.limit) is int64:  # one was added to it, which may overflow
-        element = int64
-    first, limit = (builder.spread(affine.build(builder, each, element), [length]) for each in (wrap.first, wrap.limit))
+    test, edge = (ops.LE, wrap.limit - ONE) if wrap.op.kind is ops.MINIMUM else (ops.LT, wrap.limit)
+    first, limit = (builder.spread(affine.build(builder, each, element), [length]) for each in (wrap.first, edge))
     lanes = builder(ops.ADD, first, builder.cast(builder(ops.ARANGE, start=0, stop=length), element))
-    inside = builder(ops.LT, lanes, limit)
+    inside = builder(test, lanes, limit)
     if lower:
         inside = builder(ops.AND, inside, builder(ops.LE, builder.constant(0, lanes.type), lanes))
     return builder.spread(builder(ops.RESHAPE, inside, shape=resized((1,) * len(shape), axis, length)), shape)
@@ -164,15 +166,16 @@ class Plan(NamedTuple):
     margins: list[tuple[Wrap, Polynomial]]
 
 
-def _plan(load: Op, wraps: dict[Op, Wrap], affine: Affine, ranges: Ranges) -> Plan | None:
+def _plan(load: Op, wraps: dict[Op, Wrap], affine: Affine) -> Plan | None:
     builder, pointer, mask, margins = Builder.before(load), load["pointer"], load.get("mask"), []
     for wrap in [wraps[op] for op in _made_from(pointer) if op in wraps]:
         if not (found := _unwrapped(builder, pointer, wrap)):
             return None
         pointer, axis = found
-        shape, stores = load.result.type.shape, stores_that_hide(load.result, axis, wrap, affine)
-        signed = wrap.op.kind is ops.REM and not ranges.is_nonnegative(wrap.plain)
-        excused = signed and stores and all(_is_nonnegative_if_stored(wrap, each, affine, ranges) for each in stores)
+        shape = load.result.type.shape
+        stores = stores_that_hide(load.result, axis, wrap, affine) if wrap.sure else None
+        signed = wrap.op.kind is ops.REM and not affine.ranges.is_nonnegative(wrap.plain)
+        excused = signed and stores and all(_is_nonnegative_if_stored(wrap, each, affine) for each in stores)
         if signed and not excused:
             margins.append((wrap, wrap.first))
         if stores is None:
@@ -180,7 +183,10 @@ def _plan(load: Op, wraps: dict[Op, Wrap], affine: Affine, ranges: Ranges) -> Pl
         else:
             inside = _bounds(builder, shape, axis, wrap, affine, lower=bool(excused))
             mask = builder(ops.AND, builder.spread(mask, shape), inside) if mask else inside
-    return Plan(load, pointer, mask, margins) if pointer is not load["pointer"] and affine[pointer] else None
+    testable = all(affine.fits(margin, int64) for _, margin in margins)
+    return (
+        Plan(load, pointer, mask, margins) if testable and pointer is not load["pointer"] and affine[pointer] else None
+    )
 
 # %% ../../../nbs/passes/access/05_wrapped_indices.ipynb #601b9919
 def _loop_to_copy(plan: Plan) -> Op | None:
@@ -192,8 +198,8 @@ def _loop_to_copy(plan: Plan) -> Op | None:
 
 def _test(builder: Builder, plans: list[Plan], affine: Affine) -> Value:
     condition = builder.constant(True, int1)
-    for wrap, margin in (item for plan in plans for item in plan.margins):
-        amount = affine.build(builder, margin, wrap.plain.type.element)
+    for _, margin in (item for plan in plans for item in plan.margins):
+        amount = affine.build(builder, margin, affine.type_for(margin))
         condition = builder(ops.AND, condition, builder(ops.LE, builder.constant(0, amount.type), amount))
     return condition
 
@@ -205,10 +211,10 @@ def unwrap_indices(kernel: Kernel) -> None:
     if not any(op.result.type.element.is_int() for op in candidates):
         return
     hoist_invariants(kernel)
-    affine, ranges = Affine(kernel), Ranges(kernel, indices=True)
+    affine = Affine(kernel)
     wraps = {op: wrap for op in candidates if (wrap := _as_wrap(op, affine))}
     loads = [load for load in kernel.find(ops.LOAD) if wraps and not load.attrs.get("volatile")]
-    plans = [plan for load in loads if (plan := _plan(load, wraps, affine, ranges))]
+    plans = [plan for load in loads if (plan := _plan(load, wraps, affine))]
     tested: dict[Op, list[Plan]] = {}
     for plan in plans:
         if not plan.margins:
