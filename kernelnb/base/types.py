@@ -81,7 +81,13 @@ class NumberKind(Type, metaclass=_Interned):
 
 # %% ../../nbs/base/01_types.ipynb #39e41e0e
 class ScalarType(NumberKind):
-    "A number type: Triton's `dtype`."
+    """A number type, such as `tl.float32`: the class `tl.dtype`.
+
+    It has a `primitive_bitwidth`, and answers `is_floating()`, `is_int()`, `is_int_signed()` and the like.
+
+    >>> isinstance(tl.float16, tl.dtype), tl.float16.is_floating(), tl.float16.primitive_bitwidth
+    (True, True, 16)
+    """
 
     SINT_TYPES = ["int8", "int16", "int32", "int64"]
     UINT_TYPES = ["int1", "uint8", "uint16", "uint32", "uint64"]
@@ -181,7 +187,12 @@ def integer_type(bits: int, signed: bool = True) -> ScalarType:
 # %% ../../nbs/base/01_types.ipynb #abfe542e
 @dataclass(frozen=True, eq=False, repr=False)
 class PointerType(ScalarType):
-    "The address of an `element_ty`. Make one with `pointer_to`."
+    """The type of the address of an `element_ty`. Make one with `pointer_to`, or as `tl.pointer_type(element_ty)`.
+
+    >>> # p points at [10]
+    >>> p.dtype == tl.pointer_type(tl.int32), p.dtype.element_ty == tl.int32
+    (True, True)
+    """
 
     element_ty: ScalarType
 
@@ -204,7 +215,11 @@ def pointee_of(pointer: Type) -> ScalarType:
 
 
 def type_named(name: str) -> ScalarType:
-    "The type that Triton or the IR spells so: `fp16`, `f16`, `*fp16` or `pointer<fp16>`."
+    """The type that Triton or the IR spells as `name`: `fp16`, `f16`, `*fp16` or `pointer<fp16>`.
+
+    >>> tl.str_to_ty("fp16") == tl.float16
+    True
+    """
     if name.startswith(("*", "pointer<")):
         return pointer_to(type_named(name[1:] if name[0] == "*" else name[len("pointer<") : -1]))
     for type in SCALAR_TYPES:

@@ -149,6 +149,14 @@ def _print(program: Program, op: Op, values: list[Array]) -> None:
     print(f"pid {program.id}", *filter(None, [op.attrs.get("prefix", "").strip()]), *shown)
 
 
+@rule(ops.BREAKPOINT)
+def _breakpoint(program: Program, op: Op, values: list[Array]) -> None:
+    at: Any = op.location
+    code = compile("\n" * (at.line - 1) + "breakpoint()\npass", at.file, "exec")
+    variables = dict(op.attrs["constants"]) | {name: value.copy() for name, value in zip(op.attrs["names"], values)}
+    exec(code.replace(co_name=program.launch.kernel.name), dict(np=np, program_id=program.id) | variables)
+
+
 @rule(ops.ASSERT)
 def _assert(program: Program, op: Op, condition: Array) -> None:
     if not condition.all():
@@ -163,4 +171,5 @@ def _assembly(program: Program, op: Op, values: list[Array]) -> None:
     )
 
 
+RULES[ops.PROBE] = lambda program, op, values: values
 RULES[ops.ASSUME] = RULES[ops.BARRIER] = lambda program, op, *operands: None

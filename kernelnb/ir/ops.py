@@ -9,9 +9,9 @@ __all__ = ['KINDS', 'Rule', 'ADD', 'SUB', 'MUL', 'DIV', 'REM', 'MINIMUM', 'MAXIM
            'VOLATILE_ASSEMBLY', 'CONSTANT', 'ARANGE', 'PROGRAM_ID', 'NUM_PROGRAMS', 'SPLAT', 'BROADCAST', 'RESHAPE',
            'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'DOT_ATTRIBUTES',
            'SCALING_ATTRIBUTES', 'WINDOW', 'LOAD', 'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'ACCESS_ATTRIBUTES',
-           'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT', 'ASSERT', 'declare',
-           'declare_attributes', 'require', 'alike', 'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access',
-           'is_bounded']
+           'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT', 'ASSERT', 'PROBE',
+           'BREAKPOINT', 'declare', 'declare_attributes', 'require', 'alike', 'types_of', 'no_results', 'dot_rule',
+           'access_rule', 'is_access', 'is_bounded']
 
 # %% ../../nbs/ir/02_ops.ipynb #57dd6fc1
 import math
@@ -401,6 +401,13 @@ ASSUME = declare("assume condition", no_results, Trait.OBSERVABLE, Trait.SPECULA
 BARRIER = declare("barrier", no_results, Trait.OBSERVABLE, Trait.SYNCHRONISES)
 PRINT = declare("print values*", no_results, Trait.OBSERVABLE)
 ASSERT = declare("assert condition", no_results, Trait.OBSERVABLE)
+PROBE = declare("probe values*", lambda op: types_of(op.operands), Trait.PURE)
+BREAKPOINT = declare("breakpoint values*", no_results, Trait.OBSERVABLE)
+declare_attributes(
+    BREAKPOINT,
+    names=(tuple, "The Python name of each operand."),
+    constants=(tuple, "The name and value of each plain constant in scope."),
+)
 declare_attributes(
     HINT,
     divisibility=(tuple, "For each axis, a power of two that divides the first element of each run."),

@@ -44,7 +44,22 @@ def dot(
     max_num_imprecise_acc: int | None = None,
     out_dtype: Any = float32,
 ) -> tensor:
-    "`input @ other + acc`. Operands in float32 are rounded to tf32, unless `input_precision` says otherwise."
+    """The matrix product `input @ other + acc`, on tensor cores where the chip has an instruction for it.
+
+    - `input`, `other`: two matrices, or batches of them, of one type: a float or an 8-bit integer.
+    - `acc`: what to add the product to. Passing it here is faster than adding it afterwards.
+    - `input_precision`: for float32: "tf32" (the default, with 10 bits of mantissa), "ieee", or one of "tf32x3",
+      "bf16x3" and "bf16x6", which add up several coarser products.
+    - `allow_tf32`: the old way to choose between "tf32" and "ieee".
+    - `max_num_imprecise_acc`: for 8-bit floats on Hopper, how many products may be summed at reduced precision.
+    - `out_dtype`: the type of the result, when there is no `acc`. Integers give int32.
+
+    Unlike Triton, it takes an inner size below 16.
+
+    >>> a = tl.arange(0, 4).reshape(2, 2).to(tl.float16)
+    >>> tl.dot(a, a)
+    [[2.0, 3.0], [6.0, 11.0]]
+    """
     a, b = to_tensor(input), to_tensor(other)
     _check_shapes(a.shape, b.shape)
     dtype = a.dtype
@@ -134,7 +149,20 @@ def dot_scaled(
     rhs_k_pack: bool = True,
     out_dtype: Any = float32,
 ) -> tensor:
-    "The product of two matrices in microscaling formats."
+    """The product of two matrices in microscaling formats, where each block of an operand has its own scale.
+
+    - `lhs`, `rhs`: the matrices, or their bits as integers. Two "e2m1" elements share a byte.
+    - `lhs_format`, `rhs_format`: "e2m1", "e4m3", "e5m2", "bf16" or "fp16".
+    - `lhs_scale`, `rhs_scale`: None, or tiles of [M, K // 32] and [N, K // 32], or with a scale for each 16.
+      A uint8 `s` scales by `2 ** (s - 127)`, and a `float8e4nv` by itself.
+    - `acc`, `out_dtype`: as for `dot`, in float32 only.
+    - `fast_math`: a scale of 255 need not give NaN.
+    - `lhs_k_pack`, `rhs_k_pack`: whether the two elements of a byte are neighbours along K.
+
+    >>> ones, two = tl.full((1, 32), 1, tl.bfloat16), tl.full((1, 1), 128, tl.uint8)
+    >>> tl.dot_scaled(ones, two, "bf16", ones.T, None, "bf16")
+    [[64.0]]
+    """
     a, a_shape = _unpacked(lhs, lhs_format, -1 if lhs_k_pack else -2)
     b, b_shape = _unpacked(rhs, rhs_format, -2 if rhs_k_pack else -1)
     _check_shapes(a_shape, b_shape)

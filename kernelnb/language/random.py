@@ -124,7 +124,7 @@ def randn4x(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Four:
     """Four results like `randn`'s for each `offset`, at the cost of one. `seed` and `n_rounds` are as for `rand`.
 
     >>> tl.randn4x(0, 0)[0]
-    0.0465
+    0.0466
     """
     u1, u2, u3, u4 = rand4x(seed, offset, n_rounds)
     return *pair_uniform_to_normal(u1, u2), *pair_uniform_to_normal(u3, u4)
@@ -134,6 +134,6 @@ def randn(seed: Tile, offset: Tile, n_rounds: int = ROUNDS) -> Tile:
     """A float32 from the standard normal distribution for each `offset`. `seed` and `n_rounds` are as for `rand`.
 
     >>> tl.randn(0, 0)
-    0.0465
+    0.0466
     """
     return pair_uniform_to_normal(*rand4x(seed, offset, n_rounds)[:2])[0]

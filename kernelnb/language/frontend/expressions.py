@@ -23,6 +23,7 @@ from ...ir.core import Block
 from .. import arithmetic, hints
 from ..aggregates import Aggregate, map_tensors, tensors_in
 from ..constants import constexpr, constexpr_function, constexpr_type
+from ..debugging import emit_breakpoint, probe_assignment
 from .control import RESULT, Scope, available, join_branches, scalar_condition
 from .observing import applied, attribute_of, truth
 from .source import KernelFunction, outer_variable
@@ -69,8 +70,10 @@ class Frame:
         "Assign to a name, or unpack into several."
         if isinstance(target, ast.Name):
             self.scope[target.id] = value
-            if isinstance(value, tensor) and not value.handle.name and not self.function.is_library:
-                value.handle.name = target.id
+            if not self.function.is_library:
+                probe_assignment(f"{self.function.__name__}.{target.id}", value)
+                if isinstance(value, tensor) and not value.handle.name:
+                    value.handle.name = target.id
         elif isinstance(target, (ast.Tuple, ast.List)):
             for part, item in _unpacked(target.elts, applied(tuple, value)):
                 self.bind(part, item)
@@ -296,6 +299,8 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     frame.at(node)
     if not callable(function):
         raise CompilationError(f"`{ast.unparse(node.func)}` is {function!r}, which cannot be called")
+    if function is builtins.breakpoint:
+        return emit_breakpoint(frame.scope)
     if isinstance(function, KernelFunction) and not function.is_library:
         frame.expand(1)
     elif isinstance(function, constexpr_function):

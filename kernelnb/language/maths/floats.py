@@ -24,6 +24,7 @@ from ...ir import ops
 from ...ir.builder import fitted
 from .. import core as tl
 from ..constants import unwrap
+from ..debugging import probe_call
 from .fitting import Exact, fit, precisely
 from ..tensors import emit
 
@@ -93,7 +94,9 @@ def real(function: Callable[..., Tile], wide: bool = False) -> Callable[..., Til
             *(as_real(unwrap(x), inner) for x in arguments),
             **{name: as_real(unwrap(x), inner) for name, x in named.items()},
         )
-        return result.to(type) if result.dtype is inner else result
+        result = result.to(type) if result.dtype is inner else result
+        probe_call(converting.__name__.removeprefix("quick_"), result, [*arguments, *named.values()])
+        return result
 
     return converting
 

@@ -105,11 +105,21 @@ def _odd(result: Tile, x: Tile) -> Tile:
 
 @real
 def sin(x: Tile) -> Tile:
+    """The sine of `x`, which is in radians and may be of any size.
+
+    >>> tl.sin(1.0)
+    0.8415
+    """
     return _odd(sine(*quarter_turns(x)), x)
 
 
 @real
 def cos(x: Tile) -> Tile:
+    """The cosine of `x`, which is in radians and may be of any size.
+
+    >>> tl.cos(1.0)
+    0.5403
+    """
     q, rest = quarter_turns(x)
     return sine(q + 1, rest)
 
