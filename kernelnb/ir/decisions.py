@@ -46,6 +46,9 @@ declare_attributes(
     ops.FOR, ops.WHILE, ops.IF, carried=(tuple, "Places among the results, each with the layout chosen for it.")
 )
 declare_attributes(ops.LOAD, ops.STORE, rare=(bool, "It seldom runs, so it gets no window, and changes no layout."))
+declare_attributes(
+    ops.REDUCE, scatters=(bool, "The lanes that are combined share out the results, and hold no copies.")
+)
 declare_attributes(ops.WINDOW, claimed=(bool, "TMA is to gather or scatter these rows."))
 declare_attributes(
     ops.WINDOW,

@@ -15,7 +15,7 @@ from ..layout.linear import axis_bases, axis_step
 from .conversions import exchange, pick, shuffled
 from .emitter import Register
 from .lowering import Lowering, Rules, Tile, bit_is_set, linear
-from ..passes.memory.scratch import exchanges
+from ..passes.memory.scratch import combining_layout, exchanges
 from ..passes.scalar.narrow_extremes import extreme_step
 
 # %% ../../nbs/lower/08_reductions.ipynb #77cc72a4
@@ -29,6 +29,10 @@ def _partials(low: Lowering, op: Op) -> Partials:
 
 def combine(low: Lowering, op: Op, left: Tile, right: Tile) -> Tile:
     return [register for (register,) in low.run(op.regions[0], [[register] for register in left + right])]
+
+
+def _either(condition: Register, yes: Tile, no: Tile) -> Tile:
+    return [condition.code.select(condition, one, other) for one, other in zip(yes, no)]
 
 
 def _from_lane(low: Lowering, items: Tile, bit: int) -> Tile:
@@ -71,6 +75,17 @@ def _over_lanes(low: Lowering, op: Op, items: Tile, bits: Sequence[int]) -> Tile
     return items
 
 
+def _scatter(low: Lowering, op: Op, partials: Partials, bit: int, basis: int) -> Partials:
+    "Combine over one lane bit. Of two results that differ by `basis`, each lane keeps one and sends the other."
+    upper, result = bit_is_set(low.thread, bit), {}
+    for flat in (flat for flat in partials if not flat & basis):
+        first, second = partials[flat], partials[flat | basis]
+        result[flat] = combine(
+            low, op, _either(upper, second, first), _from_lane(low, _either(upper, first, second), bit)
+        )
+    return result
+
+
 @REDUCTIONS.of(ops.REDUCE)
 def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     layout, axis = op.operands[0].type.layout, op.attrs["axis"]
@@ -78,7 +93,10 @@ def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     if layout.registers and partials[0][0].type in ("half", "bfloat") and extreme_step(op):
         partials = _over_pairs(low, op, partials, bases, layout.registers[0])
     partials = _over_registers(low, op, partials, bases)
-    lanes = [bit for bit, basis in enumerate(layout.lanes) if basis in bases]
+    for bit, basis in enumerate(after := combining_layout(op).lanes):
+        if basis != layout.lanes[bit]:
+            partials = _scatter(low, op, partials, bit, basis)
+    lanes = [bit for bit, basis in enumerate(after) if basis in bases]
     partials = {flat: _over_lanes(low, op, items, lanes) for flat, items in partials.items()}
     if "scratch" in op.attrs:
         partials = _over_registers(low, op, _across_warps(low, op, partials), bases)
@@ -88,10 +106,6 @@ def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
 
 # %% ../../nbs/lower/08_reductions.ipynb #b585141d
 Prefix = tuple[Register, Tile] | None  # (whether it exists, its value); None if it is known not to
-
-
-def _either(condition: Register, yes: Tile, no: Tile) -> Tile:
-    return [condition.code.select(condition, one, other) for one, other in zip(yes, no)]
 
 
 def _after(low: Lowering, op: Op, prefix: Prefix, items: Tile) -> Tile:

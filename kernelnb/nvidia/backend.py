@@ -36,7 +36,9 @@ from .tma.pipelined_copies import copy_by_tma, lower_bulk_loads
 from .tma.row_copies import ROW_COPIES, claim_row_copies
 from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
+from ..passes.access.early_loads import gather_loads
 from ..passes.common import CLOSING, LAYOUTS, OPENING
+from ..passes.layouts.scatter import scatter_reductions
 from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.async_loads import lower_loads
 from ..passes.pipeline.steps import Pipeliner
@@ -78,6 +80,8 @@ PIPELINE: list[Pass | Step] = [
     pipeline_loops,
     Step(lower_mmas, when="tcgen05"),
     *LAYOUTS,
+    scatter_reductions,
+    gather_loads,
     Step(allocate_tensor_memory, when="tcgen05"),
     *CLOSING,
     Step(alternate_warpgroups, when="wgmma"),
