@@ -29,7 +29,6 @@ ROWS = [  # a case, changes to its first configuration, passes that are always l
     ("attention", {}, "", ["alternate_warpgroups", "overlap_dots", PIPELINER_ALONE, "defer_reductions"]),
     ("attention_causal", {}, "", ["schedule_programs"]),
     ("cross_entropy", {}, "", ["defer_reductions", "split_full_tiles"]),
-    ("softmax_odd", {}, "", ["share_reciprocals"]),
     ("matmul", {}, PIPELINER_ALONE, ["assign_latencies", "keep_dots_in_flight"]),
     ("matmul", THREADS, PIPELINER_ALONE, ["assign_latencies", "count_waits"]),
     ("attention", THREADS, PIPELINER_ALONE, ["assign_latencies", "keep_dots_in_flight", "gather_waits merge_waits"]),

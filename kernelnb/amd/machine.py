@@ -141,8 +141,6 @@ class AmdLowering(Lowering):
             return portable_atomic(op, pointer, active, value, expected, scope)
 
     def approximate(self, function: str, *operands: Register) -> Register:
-        if function == "div":
-            return self.code.emit("float", f"fdiv {operands[0]}, {operands[1].name}, !fpmath !{{float 2.5}}")
         if function == "sqrt":
             return self.code.emit("float", f"call float @llvm.sqrt({operands[0]}), !fpmath !{{float 2.0}}")
         return self.code.call("float", "llvm.amdgcn." + dict(exp2="exp2", log2="log", rsqrt="rsq")[function], *operands)

@@ -185,7 +185,7 @@ def remainder(dividend: Register, divisor: Register) -> Register:
 
 # %% ../../nbs/lower/03_arithmetic.ipynb #eccec80c
 _EXACT = {ops.SQRT: "sqrt", ops.FLOOR: "floor", ops.CEIL: "ceil", ops.TRUNC: "trunc", ops.RINT: "roundeven"}
-_APPROXIMATE = (ops.EXP2, ops.LOG2, ops.RSQRT, ops.SQRT, ops.DIV)
+_APPROXIMATE = (ops.EXP2, ops.LOG2, ops.RSQRT, ops.SQRT)
 
 
 def _wide_function(low: Lowering, op: Op, *operands: Register) -> Register:
@@ -200,7 +200,7 @@ def _wide_function(low: Lowering, op: Op, *operands: Register) -> Register:
     return remainder(*operands) if op.kind is ops.REM else code.emit(first.type, f"fdiv {first}, {operands[1].name}")
 
 
-@elementwise(ops.REM, *_EXACT, *_APPROXIMATE)
+@elementwise(ops.DIV, ops.REM, *_EXACT, *_APPROXIMATE)
 def function(low: Lowering, op: Op, *operands: Register) -> Register:
     code, type = low.code, llvm_type(op.result.type)
     if op.result.type.element.is_int():

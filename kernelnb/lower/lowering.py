@@ -107,7 +107,7 @@ class Machine(abc.ABC):
 
     @abc.abstractmethod
     def approximate(self, function: str, *operands: Register) -> Register:
-        "The hardware's float32 `exp2`, `log2`, `rsqrt`, `sqrt` or `div`."
+        "The hardware's float32 `exp2`, `log2`, `rsqrt` or `sqrt`."
 
     def native_cast(self, items: Tile, source: ScalarType, to: ScalarType) -> Tile | None:
         "A cast, rounding to nearest, if the machine has a better way than the common one."

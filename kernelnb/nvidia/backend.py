@@ -25,6 +25,7 @@ from .blackwell.pipelined_dots import keep_tensor_dots_in_flight
 from .blackwell.tcgen05 import select_tcgen05
 from .blackwell.tensor_allocation import allocate_tensor_memory
 from .blackwell.tensor_instructions import TENSOR_MEMORY
+from .division import DIVISION
 from .machine import BASICS, PtxLowering
 from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
 from .mma.sync import MMA, select_mma
@@ -94,7 +95,7 @@ def passes(target: Target) -> list[Pass]:
     return passes_for(target, PIPELINE)
 
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
-RULES = Rules(COMMON_RULES | BASICS | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
+RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
 RULES |= TENSOR_MEMORY | ROW_COPIES
 
 

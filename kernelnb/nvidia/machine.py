@@ -28,9 +28,7 @@ from .instructions import assembly, operands, ptx
 from ..passes.memory.scratch import exchanges, layout_of
 
 # %% ../../nbs/nvidia/01_machine.ipynb #dc72748b
-_APPROXIMATIONS = dict(
-    exp2="ex2.approx.ftz", log2="lg2.approx.ftz", rsqrt="rsqrt.approx.ftz", sqrt="sqrt.approx", div="div.full"
-)
+_APPROXIMATIONS = dict(exp2="ex2.approx.ftz", log2="lg2.approx.ftz", rsqrt="rsqrt.approx.ftz", sqrt="sqrt.approx")
 _REDUX = {
     ops.ADD: "add.s32",
     ops.AND: "and.b32",
@@ -72,7 +70,7 @@ class PtxLowering(Lowering):
         return native or portable_atomic(op, pointer, active, value, expected, scope)
 
     def approximate(self, function: str, *operands: Register) -> Register:
-        text = f"{_APPROXIMATIONS[function]}.f32 $0, $1{', $2' * (len(operands) - 1)};"
+        text = f"{_APPROXIMATIONS[function]}.f32 $0, $1;"
         return ptx(self.code, text, *operands, results=["float"], pure=True)[0]
 
     def native_cast(self, items: Tile, source: ScalarType, to: ScalarType) -> Tile | None:

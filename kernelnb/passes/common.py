@@ -27,7 +27,6 @@ from .pipeline.flatten import flatten_loops
 from .scalar.broadcasts import reorder_broadcasts
 from .scalar.deferred_reductions import defer_reductions
 from .scalar.integer_division import simplify_integers
-from .scalar.reciprocals import share_reciprocals
 from .scalar.scaled_dots import unpack_scaled_dots
 from .scalar.simplify import simplify
 from .scalar.unroll import unroll_loops
@@ -48,7 +47,6 @@ OPENING: list[Pass] = [
     recover_windows,
     drop_bounds,
     split_full_tiles,
-    share_reciprocals,
     coalesce,
     flatten_loops,
 ]
