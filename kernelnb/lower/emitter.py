@@ -90,6 +90,7 @@ class Instructions:
         self.count = 0
         self.label = "entry"
         self.sinks: list[Sink] = []  # see `skippable`
+        self.movable = False  # while set, even instructions that are not pure may be moved down or dropped
         self.debug = ""  # marks each instruction with the current source line
 
     def fresh(self, prefix: str) -> str:
@@ -131,7 +132,7 @@ class Emitter(Instructions):
         if pure and text in self.known:
             return self.known[text]
         result = Register(self, type, self.fresh("%v"))
-        self.lines.append((result.name if pure else None, f"{result.name} = {text}", self.debug))
+        self.lines.append((result.name if pure or self.movable else None, f"{result.name} = {text}", self.debug))
         if pure:
             self.known[text] = result
         return result

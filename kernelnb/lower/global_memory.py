@@ -156,10 +156,11 @@ def lower_window(low: Lowering, op: Op) -> Sequence[Tile]:
 @GLOBAL_MEMORY.of(ops.LOAD)
 def lower_load(low: Lowering, op: Op) -> Sequence[Tile]:
     layout = layout_of(op.result, low.kernel)
-    held = fallbacks(low, op, layout)
+    held, low.code.movable = fallbacks(low, op, layout), op.attrs.get("lazy", False)
     for run in runs(low, op, layout, run_width(op, layout)):
         words = low.load_global(op, run.address, run.active, pack([held[flat] for flat in run.flats]))
         held.update(zip(run.flats, unpack(words, llvm_type(op.result.type))))
+    low.code.movable = False
     return [in_order(layout, held)]
 
 

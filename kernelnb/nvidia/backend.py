@@ -38,11 +38,13 @@ from .tma.row_copies import ROW_COPIES, claim_row_copies
 from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
 from ..passes.access.early_loads import gather_loads
+from ..passes.access.streaming import stream_reductions
 from ..passes.common import CLOSING, LAYOUTS, OPENING
 from ..passes.layouts.scatter import scatter_reductions
 from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.async_loads import lower_loads
 from ..passes.pipeline.steps import Pipeliner
+from ..passes.scalar.divisors import share_divisors
 from ..passes.scalar.invariants import hoist_invariants
 from ..passes.scalar.narrow_extremes import narrow_extremes
 from ..passes.scalar.simplify import simplify
@@ -80,9 +82,11 @@ PIPELINE: list[Pass | Step] = [
     Step(overlap_dots, when="wgmma"),
     pipeline_loops,
     Step(lower_mmas, when="tcgen05"),
+    share_divisors,
     *LAYOUTS,
     scatter_reductions,
     gather_loads,
+    stream_reductions,
     Step(allocate_tensor_memory, when="tcgen05"),
     *CLOSING,
     Step(alternate_warpgroups, when="wgmma"),

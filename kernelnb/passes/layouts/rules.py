@@ -51,7 +51,7 @@ def _common_run(accesses: list[Op]) -> int:
         widest[op.location, op.kind] = max(widest.get((op.location, op.kind), 0), op.attrs["width"])
     usual = [op for op in accesses if op.block.parent is None or op.attrs["width"] == widest[op.location, op.kind]]
     runs = sorted({op.attrs["width"] for op in accesses}, reverse=True)
-    return min(runs, key=lambda run: sum(run_cost(op, run) for op in usual))
+    return min(runs, key=lambda run: sum(run_cost(op, run) for op in usual if not op.attrs.get("rare")))
 
 
 class Preferences:
