@@ -26,14 +26,16 @@ _STAMPS = {path: _stamp(path) for path in sorted(_FILES) if not path.endswith("_
 
 _HOMES = {
     "base.errors": "CompilationError KernelError OutOfResources",
-    "language.aggregates": "aggregate",
+    "language.aggregates": "aggregate aggregate_replace",
     "language.constants": "constexpr_function",
     "runtime.arrays": "DeviceArray MockTensor TensorWrapper reinterpret to_device",
     "runtime.autotuner": "Config autotune heuristics",
     "runtime.errors": "InterpreterError TritonError",
     "runtime.jit": "JITFunction KernelInterface jit",
     "runtime.places": "has_gpu simulate",
+    "integration.ledger": "report",
     "integration.redirection": "redirect",
+    "integration.switch": "enable",
     "runtime.sizes": "cdiv must_use_result next_power_of_2",
     "runtime.driver": "set_allocator",
     "workbench.edits": "drop_pass insert_pass replace_pass",

@@ -25,6 +25,11 @@ def _make_folder(folder: Path) -> None:
         raise KernelError(f"cannot make the folder {str(folder)!r}: {error.strerror}") from None
 
 
+def _stem(output: Path) -> Path:
+    _make_folder(output.parent)
+    return output.with_suffix("") if output.suffix in (".json", ".png") else output
+
+
 def _demo(options: argparse.Namespace) -> int:
     from kernelnb.cli.demo import demo
 
@@ -36,12 +41,13 @@ def _demo(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from kernelnb.cli.scripts import run_script
+    from kernelnb.cli.running import pass_on, run
 
-    if options.simulate:
-        os.environ["KERNELNB_SIMULATE"] = options.simulate
-    run_script(options.file, options.arguments, options.redirect)
-    return 0
+    settings = dict(ENABLE="strict" if options.strict else "1", REPORT="1" * options.report)
+    settings |= dict(SIMULATE=options.simulate, REDIRECT=",".join(options.redirect))
+    pass_on(**{f"KERNELNB_{name}": value for name, value in settings.items() if value})
+    stem = _stem(options.output) if options.compare else None
+    return run(options.program, options.module, options.arguments, options.redirect, stem)
 
 
 def _compile(options: argparse.Namespace) -> int:
@@ -67,8 +73,7 @@ def _bench(options: argparse.Namespace) -> int:
 
     if not (names := [name for name in CASES if any(word in name for word in options.only)]):
         raise KernelError(f"no case matches; choose among {', '.join(CASES)}")
-    stem = options.output.with_suffix("") if options.output.suffix in (".json", ".png") else options.output
-    _make_folder(stem.parent)
+    stem = _stem(options.output)
     with tempfile.TemporaryDirectory() as folder:  # so that first launches are cold for both compilers
         os.environ.update(KERNELNB_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
         return 0 if bench(names, stem, options.small) else 1
@@ -85,13 +90,20 @@ def parser() -> argparse.ArgumentParser:
 
     command(_demo, "demo", "compile two kernels for NVIDIA and AMD, run them and check them")
 
-    run = command(_run, "run", "run a Triton script with kernelnb in Triton's place")
+    run = command(_run, "run", "run a program, and its child processes, with kernelnb compiling its Triton kernels")
+    run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as with `python -m`")
+    run.add_argument("--strict", action="store_true", help="fail rather than leave a kernel to Triton")
+    run.add_argument("--report", action="store_true", help="at the end, list the kernels and who compiled each")
+    run.add_argument("--compare", action="store_true", help="check and time each distinct launch under both compilers")
     run.add_argument(
-        "--redirect", action="append", default=[], metavar="PACKAGE", help="give kernelnb to this package too"
+        "-o", "--output", type=Path, default=Path("compare"), metavar="STEM", help="for STEM.json and .png"
+    )
+    run.add_argument(
+        "--redirect", action="append", default=[], metavar="PACKAGE", help="give it kernelnb for `import triton`"
     )
     run.add_argument("--simulate", choices=TARGETS, metavar="CHIP", help=f"for host arrays, one of {chips}")
-    run.add_argument("file", type=Path)
-    run.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    run.add_argument("program", help="a Python file, or a command such as torchrun")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="for the program")
 
     build = command(_compile, "compile", "write the IR, assembly and binary of a file's kernels")
     build.add_argument("file", type=Path)

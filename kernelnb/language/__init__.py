@@ -20,8 +20,9 @@ from kernelnb.language.core import (
     pointer_type, program_id, range, ravel, reduce, reduce_or, reshape, slice, split, sqrt, sqrt_rn, squeeze,
     static_assert, static_print, static_range, store, store_tensor_descriptor, str_to_ty, sub, sum, tensor,
     tensor_descriptor, to_tensor, trans, tuple, uint16, uint32, uint64, uint8, umulhi, unsqueeze, view, void, where,
-    xor_sum, zeros, zeros_like,
+    expect_zero, xor_sum, zeros, zeros_like,
 )  # fmt: skip
+from .flags import atomic_load, atomic_poll, atomic_store
 from .math import cos, erf, exp, exp2, log, log2, rsqrt, sin
 from kernelnb.language.random import (
     pair_uniform_to_normal, philox, philox_impl, rand, rand4x, randint, randint4x, randn, randn4x,
@@ -32,4 +33,5 @@ from .tensors import member as _member
 
 for _name in "cos erf exp exp2 log log2 rsqrt sin flip sigmoid softmax sort topk".split():
     _member(globals()[_name], _name)
+vars(core).update(atomic_load=atomic_load, atomic_poll=atomic_poll, atomic_store=atomic_store)  # built on `core`
 __all__ = [_name for _name in dir() if not _name.startswith("_")]

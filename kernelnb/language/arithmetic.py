@@ -391,12 +391,13 @@ def div_rn(x: Any, y: Any) -> tensor:
     return _divide(x, y, precise=True)
 
 
-def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> tensor:
-    """`x / y` on floats; correctly rounded if `ieee_rounding` is true.
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+    """`x / y` on floats; correctly rounded if `ieee_rounding` is true. `approx` changes nothing.
 
     >>> tl.fdiv(1.0, 8.0)
     0.125
     """
+    check(not (approx and ieee_rounding), "`approx` and `ieee_rounding` cannot both be true")
     return div_rn(x, y) if ieee_rounding else _divide(x, y)
 
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['static_range', 'range', 'condition', 'multiple_of', 'max_contiguous', 'max_constancy', 'assume', 'static_print',
-           'static_assert', 'device_print', 'device_assert', 'debug_barrier', 'inline_asm_elementwise']
+           'static_assert', 'device_print', 'device_assert', 'expect_zero', 'debug_barrier', 'inline_asm_elementwise']
 
 # %% ../../nbs/language/10_hints.ipynb #dc7da0a8
 import builtins
@@ -193,6 +193,17 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
         holds: Any = convert(cond if isinstance(cond, tensor) else bool(cond), int1)
         holds = holds if mask is None else holds | (convert(mask, int1) == 0)
         current().builder.create(ops.ASSERT, holds.handle, message=str(msg))
+
+
+def expect_zero(x: Any, mask: Any) -> Any:
+    """`x` itself. With `debug=True`, it asserts that `x` is zero wherever `mask` is true.
+
+    >>> tl.expect_zero(tl.arange(0, 2), tl.arange(0, 2) == 0)
+    [0, 1]
+    """
+    if current().kernel.attrs.get("debug"):
+        device_assert(x == 0, "expect_zero expected x == 0 where mask is true", mask)
+    return x
 
 
 def debug_barrier() -> None:

@@ -16,9 +16,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..base.errors import CompilationError
-from ..base.types import ScalarType, int1, int32, int64, pointee_of
+from ..base.types import ScalarType, float32, int1, int32, int64, pointee_of
 from ..ir import ops
 from .aggregates import Aggregate, replaced
+from .arithmetic import where
 from .constants import unwrap
 from .shapes import reshape
 from kernelnb.language.tensors import (
@@ -285,6 +286,12 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: 
     return emit(ops.COMPARE_AND_SWAP, pointer, _data(cmp, pointer), _data(val, pointer), **_ordering(sem, scope))
 
 # %% ../../nbs/language/07_memory.ipynb #87da6369
+def _nearest_tf32(block: Any) -> tensor:
+    "Round to 10 bits of fraction, with ties to even. A NaN is kept, since adding to its bits could make it a number."
+    bits = block.to(int32, bitcast=True)
+    return where(block == block, ((bits + 0xFFF + (bits >> 13 & 1)) & -0x2000).to(float32, bitcast=True), block)
+
+
 class tensor_descriptor(_Strided):
     """An array, and the shape of the blocks in which it is read and written. `make_tensor_descriptor` makes one.
 
@@ -297,6 +304,7 @@ class tensor_descriptor(_Strided):
     """
 
     padding: str
+    rounds: bool = False  # whether what is read is rounded to tf32
 
     @property
     def dtype(self) -> ScalarType:
@@ -311,7 +319,8 @@ class tensor_descriptor(_Strided):
 
     def _read(self, window: tensor) -> tensor:
         other = _padding(self.padding, self.dtype)
-        return emit(ops.LOAD, window, None, None if other is None else _data(other, window))
+        block = emit(ops.LOAD, window, None, None if other is None else _data(other, window))
+        return _nearest_tf32(block) if self.rounds and self.dtype is float32 else block
 
     def load(self, offsets: Any) -> tensor:
         return self._read(self._at(offsets))

@@ -293,3 +293,6 @@ class JITFunction(Compilable, KernelInterface[T]):
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
     "Make `fn` a kernel. Use it bare, or with `do_not_specialize`, `do_not_specialize_on_alignment` or `debug`."
     return functools.partial(JITFunction, **options) if fn is None else JITFunction(fn, **options)
+
+# %% ../../nbs/runtime/08_jit.ipynb #4c7569bd
+importlib.import_module("kernelnb.integration.tracing")

@@ -53,7 +53,7 @@ class Writer:
                 self.guards.append(f"$len({path}) == {len(value)}")
             else:
                 self.guards.append(f"$len({path}.shape) == $len({path}.strides) == {len(value.shape)}")
-                self.key.append(f"$tuple({path}.block_shape), {path}.padding")
+                self.key.append(f"$tuple({path}.block_shape), {path}.padding, {path}.round_f32_to_tf32")
             for part in inside:
                 self.add(*part, constant=False)
         else:

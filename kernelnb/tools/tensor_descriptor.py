@@ -26,6 +26,7 @@ class TensorDescriptor:
     strides: Sequence[int]
     block_shape: Sequence[int]
     padding: str = "zero"
+    round_f32_to_tf32: bool = False  # whether a load rounds float32 to the nearest tf32
 
     def __post_init__(self) -> None:
         self.check()
@@ -44,7 +45,9 @@ class TensorDescriptor:
             raise LaunchError(f"a descriptor's padding is 'zero' or 'nan', not {self.padding!r}")
 
     @staticmethod
-    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], padding: str = "zero", round_f32_to_tf32: bool = False
+    ) -> TensorDescriptor:
         "The descriptor of a whole array."
         if hasattr(tensor, "stride"):
             strides = list(tensor.stride())
@@ -54,4 +57,4 @@ class TensorDescriptor:
             strides = [1]
             for size in tensor.shape[:0:-1]:
                 strides.insert(0, strides[0] * size)
-        return TensorDescriptor(tensor, list(tensor.shape), strides, block_shape, padding)
+        return TensorDescriptor(tensor, list(tensor.shape), strides, block_shape, padding, round_f32_to_tf32)

@@ -43,3 +43,4 @@ class HostDescriptor:
     strides: tuple[RunTime | One, ...]
     block_shape: tuple[int, ...]
     padding: str = "zero"
+    rounds: bool = False  # to tf32

@@ -16,7 +16,7 @@ from ...ir import ops
 from ...ir.builder import flows, replace_op
 from ...ir.core import Block, Kernel, Parameter, Trait, Value
 from ...ir.options import Metadata
-from ..aggregates import tensors_in
+from ..aggregates import replaced, tensors_in
 from ..constants import rebuilt, unwrap
 from .arguments import HostDescriptor, One, PythonFloat, RunTime
 from .source import KernelFunction
@@ -44,7 +44,8 @@ def _value_of(argument: Any, floats: list[Value]) -> Any:
         return tensor(builder.constant(1, argument.type))
     if isinstance(argument, HostDescriptor):
         base, sizes, strides = _value_of((argument.base, argument.sizes, argument.strides), floats)
-        return make_tensor_descriptor(base, sizes, strides, argument.block_shape, argument.padding)
+        descriptor = make_tensor_descriptor(base, sizes, strides, argument.block_shape, argument.padding)
+        return replaced(descriptor, rounds=argument.rounds)
     if isinstance(argument, (tuple, list)):
         return rebuilt(argument, [_value_of(item, floats) for item in argument])
     return unwrap(argument)

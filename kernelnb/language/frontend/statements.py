@@ -44,6 +44,7 @@ def execute(frame: Frame, statements: Sequence[ast.stmt]) -> None:
             _branch(frame, statement, returned, starts, [[], [statement]], remaining)
             continue
         frame.at(statement)
+        frame.block = current().builder.block
         if isinstance(statement, ast.If):
             _if(frame, statement, remaining)
         elif rule := STATEMENTS.get(type(statement)):
@@ -150,7 +151,17 @@ def _for(frame: Frame, node: ast.For) -> None:
     frame.scope = for_loop(scope, names, bounds, functools.partial(_iteration, frame, node), **iterable.attrs)
 
 
+@functools.lru_cache(maxsize=4096)
+def _rotated(loop: ast.While) -> list[ast.stmt]:
+    "A loop whose test assigns, with that test moved before it and to the end of its body, where the names are seen."
+    test = ast.copy_location(ast.Assign([ast.Name("<test>", ast.Store())], loop.test), loop.test)
+    going = ast.copy_location(ast.Name("<test>", ast.Load()), loop.test)
+    return [test, ast.copy_location(ast.While(going, [*loop.body, test], loop.orelse), loop)]
+
+
 def _while(frame: Frame, node: ast.While) -> None:
+    if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)):
+        return execute(frame, _rotated(node))
     attrs: dict[str, Any] = {}
     endless = False
 

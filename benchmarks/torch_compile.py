@@ -1,0 +1,122 @@
+"""Programs for `torch.compile`, to run with and without kernelnb on a GPU. None of them mentions kernelnb.
+
+    python -m benchmarks.torch_compile llama --mode reduce-overhead
+    kernelnb run --strict -m benchmarks.torch_compile llama --mode reduce-overhead
+    kernelnb run --strict --compare -m benchmarks.torch_compile flex
+    kernelnb run --strict torchrun --nproc-per-node 2 -m benchmarks.torch_compile ranks
+
+Each prints one line of JSON. For cold compile times, point TORCHINDUCTOR_CACHE_DIR, TRITON_CACHE_DIR and
+KERNELNB_CACHE_DIR at empty folders. `llama` needs transformers, and downloads nothing.
+"""
+
+import argparse
+import collections
+import json
+import os
+import time
+
+import torch
+from torch._dynamo.utils import compilation_time_metrics
+
+WAITS = "async_compile.precompile", "async_compile.wait", "CachingAutotuner.benchmark_all_configs"
+
+
+def kernel_times(step, repeats=10):
+    """The microseconds that each of Inductor's kernels takes in one step."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(repeats):
+            step()
+        torch.cuda.synchronize()
+    times = collections.Counter()
+    for event in profile.events():
+        if "triton_" in event.name:
+            times[event.name] += event.device_time / repeats
+    return {name: round(microseconds, 1) for name, microseconds in times.most_common()}
+
+
+def llama(options):
+    """Train a small Llama for a few steps, from a fixed seed."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = dict(hidden_size=options.width, intermediate_size=3 * options.width, vocab_size=8192)
+    config = LlamaConfig(**sizes, num_hidden_layers=options.layers, num_attention_heads=8, use_cache=False)
+    with torch.device("cuda"):
+        model, tokens = LlamaForCausalLM(config), torch.randint(8192, (8, 512))
+    compiled = torch.compile(model, mode=options.mode)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+
+    def step():
+        torch.compiler.cudagraph_mark_step_begin()
+        optimiser.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = compiled(tokens, labels=tokens).loss
+        loss.backward()
+        optimiser.step()
+        return round(loss.item(), 4)
+
+    start = time.perf_counter()
+    losses, first = [step()], time.perf_counter() - start
+    losses += [step() for _ in range(7)]
+    start = time.perf_counter()
+    for _ in range(20):
+        step()
+    each = (time.perf_counter() - start) / 20
+    return dict(losses=losses, first_step_s=round(first, 1), step_ms=round(1000 * each, 2), kernels=kernel_times(step))
+
+
+def flex(options):
+    """Causal flex attention, forward and backward, against attention in float32."""
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    torch.manual_seed(0)
+    q, k, v, grad = (torch.randn(4, 16, 2048, options.head, device="cuda", dtype=torch.bfloat16) for _ in range(4))
+    mask = create_block_mask(lambda b, h, i, j: i >= j, None, None, 2048, 2048)
+    compiled = torch.compile(flex_attention, mode=options.mode)
+
+    def both(attend, dtype):
+        inputs = [x.detach().to(dtype).requires_grad_() for x in (q, k, v)]
+        return [out := attend(*inputs), *torch.autograd.grad(out, inputs, grad.to(dtype))]
+
+    def step():
+        return both(lambda *inputs: compiled(*inputs, block_mask=mask), torch.bfloat16)
+
+    want = both(lambda *x: torch.nn.functional.scaled_dot_product_attention(*x, is_causal=True), torch.float32)
+    errors = [((got - right).abs().max() / right.abs().max()).item() for got, right in zip(step(), want)]
+    assert max(errors) < 2e-2, errors
+    return dict(errors=dict(zip(("out", "dq", "dk", "dv"), errors)), kernels=kernel_times(step))
+
+
+def ranks(options):
+    """Each process of a torchrun compiles the same function on the first GPU, one after the other."""
+    torch.distributed.init_process_group("gloo")
+    x, function = torch.randn(64, 1024, device="cuda"), torch.compile(lambda x: (x * x.sigmoid()).softmax(-1))
+    for rank in range(torch.distributed.get_world_size()):
+        if rank == torch.distributed.get_rank():
+            before = cached_files()
+            torch.testing.assert_close(function(x), (x * x.sigmoid()).softmax(-1))
+            result = dict(rank=rank, new_cache_entries=cached_files() - before)
+        torch.distributed.barrier()
+    return result
+
+
+def cached_files():
+    return sum(len(names) for _, _, names in os.walk(os.environ["KERNELNB_CACHE_DIR"]))
+
+
+def main():
+    programs = {program.__name__: program for program in (llama, flex, ranks)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("program", choices=programs)
+    parser.add_argument("--mode", default="default")
+    parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--width", type=int, default=1024)
+    parser.add_argument("--head", type=int, default=128)
+    options = parser.parse_args()
+    result = programs[options.program](options)
+    waits = {name: round(sum(compilation_time_metrics.get(name, ())), 1) for name in WAITS}
+    print(json.dumps(dict(program=options.program, mode=options.mode, waits_s=waits) | result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

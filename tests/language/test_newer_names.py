@@ -1,0 +1,72 @@
+"""What Triton 3.7 to 3.9 added to the language, in every place."""
+
+import numpy as np
+import pytest
+
+import kernelnb as triton
+import kernelnb.language as tl
+from kernelnb.tools.tensor_descriptor import TensorDescriptor
+
+
+def test_assignment_expressions(run):
+    @triton.jit
+    def kernel(links, out):
+        at, hops = 0, 0
+        while (following := tl.load(links + at)) >= 0:
+            at, hops = following, hops + 1
+        if (twice := 2 * at) > 0:
+            tl.store(out, twice * 100 + hops * 10 - following)
+
+    run(kernel[(1,)], np.int32([2, -7, 1]), out := np.zeros(1, np.int32))
+    assert out[0] == 227
+
+
+def test_an_assignment_expression_that_may_be_skipped_is_refused():
+    @triton.jit
+    def kernel(out):
+        x = 1
+        if tl.load(out) > 0 and (x := 5) > 0:
+            pass
+        tl.store(out, x)
+
+    with pytest.raises(triton.CompilationError, match="might be skipped"):
+        kernel[(1,)](np.zeros(1, np.int32))
+
+
+def test_records_flags_and_products(run):
+    @triton.aggregate
+    class Cursor:
+        at: tl.tensor
+        step: tl.constexpr
+
+    @triton.jit
+    def kernel(x, out):
+        i, cursor = tl.arange(0, 4), Cursor(out, 4)
+        tl.atomic_store(cursor.at + i, tl.cumprod(tl.load(x + i), dtype=tl.float32))
+        cursor = triton.aggregate_replace(cursor, at=cursor.at + cursor.step)
+        halves = tl.fdiv(tl.atomic_load(out + i, i > 0), 2.0, approx=True)
+        tl.store(cursor.at + i, tl.expect_zero(tl.where(i > 0, halves, 0.0), i == 0))
+
+    run(kernel[(1,)], np.int8([100, 2, 3, -1]), out := np.zeros(8, np.float32), debug=True, arch=None)
+    assert out.tolist() == [100, 200, 600, -600, 0, 100, 300, -300]
+
+
+def test_expect_zero_is_checked_when_debugging():
+    @triton.jit
+    def kernel(x):
+        tl.store(x, tl.expect_zero(tl.load(x), True))
+
+    kernel[(1,)](np.ones(1))
+    with pytest.raises(triton.KernelError, match="expect_zero"):
+        kernel[(1,)](np.ones(1), debug=True)
+
+
+def test_a_descriptor_rounds_to_tf32():
+    @triton.jit
+    def kernel(source, out):
+        tl.store(out + tl.arange(0, 4), source.load([0]))
+
+    x, out = np.float32([1 + 2**-11, 1 + 3 * 2**-11, -1 - 2**-11 - 2**-20, 0]), np.zeros(4, np.float32)
+    x.view(np.int32)[3] = -1  # a NaN whose bits would carry into zero
+    kernel[(1,)](TensorDescriptor.from_tensor(x, [4], round_f32_to_tf32=True), out)
+    np.testing.assert_array_equal(out, [1, 1 + 2**-9, -1 - 2**-10, np.nan])
