@@ -11,6 +11,8 @@ import statistics
 import subprocess
 import sys
 
+import kernelnb
+
 ROWS, HIDDEN, WIDE, VOCABULARY = 8192, 4096, 11008, 32000
 
 
@@ -44,7 +46,7 @@ def measure(compiler):
     import torch
 
     if compiler == "kernelnb":
-        importlib.import_module("kernelnb").redirect("liger_kernel")
+        kernelnb.enable(strict=True)
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     results = {}
@@ -55,9 +57,10 @@ def measure(compiler):
                 (out := forward()).backward(torch.ones_like(out))
             torch.cuda.synchronize()
         times = collections.defaultdict(list)
+        ours = {entry.kernel for entry in kernelnb.report()}
         for event in profile.events():
-            if compiler == "triton" or event.name.startswith("kernel_"):  # the prefix of all our entry points
-                times[f"{name}: {event.name.removeprefix('kernel_')}"].append(event.device_time)
+            if compiler == "triton" or event.name in ours:
+                times[f"{name}: {event.name}"].append(event.device_time)
         results.update({key: statistics.median(each) for key, each in times.items()})
     return results
 

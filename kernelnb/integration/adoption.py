@@ -48,15 +48,13 @@ class Adopted(JITFunction):
 # %% ../../nbs/integration/05_adoption.ipynb #7b30e4e2
 class _Tuner(Autotuner):
     def __init__(self, theirs: Any, inner: Any):
-        hooks = [getattr(theirs, f"user_defined_{name}") and getattr(theirs, name) for name in _HOOKS]
-        own_clock = not (theirs.num_warmups or theirs.num_reps or theirs.use_cuda_graph)
+        pre_hook = theirs.pre_hook if theirs.user_defined_pre_hook else None
+        post_hook = theirs.post_hook if theirs.user_defined_post_hook else None
+        clock = None if theirs.num_warmups or theirs.num_reps or theirs.use_cuda_graph else theirs._do_bench
         self.state: dict[str, Any] = {}  # until our constructor has set its defaults
-        super().__init__(
-            *(inner, theirs.arg_names, theirs.configs, theirs.keys, theirs.reset_to_zero, theirs.restore_value),
-            **{name: hook or None for name, hook in zip(_HOOKS, hooks)},
-            do_bench=theirs._do_bench if own_clock else None,
-            cache_results=theirs.cache_results,
-        )
+        settings: Any = theirs.configs, theirs.keys, theirs.reset_to_zero, theirs.restore_value, pre_hook, post_hook
+        super().__init__(inner, theirs.arg_names, *settings)
+        self.do_bench, self.cache_results = clock, theirs.cache_results or (self.cache_results and not clock)
         self.state = vars(theirs)
 
 
@@ -64,7 +62,6 @@ def _shared(name: str) -> property:
     return property(lambda tuner: tuner.state[name], lambda tuner, value: tuner.state.__setitem__(name, value))
 
 
-_HOOKS = "pre_hook", "post_hook"
 for _name in "configs cache best_config configs_timings bench_time early_config_prune perf_model configs_top_k".split():
     setattr(_Tuner, _name, _shared(_name))
 

@@ -97,7 +97,8 @@ def outline(value: Any, constant: bool = False) -> str:
     "What tells one launch from another, of one argument."
     if isinstance(value, tuple):
         return f"({', '.join(outline(item, constant) for item in value)})"
-    if is_torch_tensor(tensor := value if is_torch_tensor(value) else getattr(value, "base", None)):
+    tensor: Any = value if is_torch_tensor(value) else getattr(value, "base", None)
+    if is_torch_tensor(tensor):
         return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
     if constant or not isinstance(value, (int, float)):
         return str(value)

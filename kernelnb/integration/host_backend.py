@@ -33,7 +33,7 @@ def add_host_backend() -> None:
     from triton.backends import Backend, backends
     from triton.backends.compiler import GPUTarget
 
-    class HostCompiler(backends["nvidia"].compiler):  # type: ignore[name-defined]
+    class HostCompiler(backends["nvidia"].compiler):  # type: ignore[name-defined, misc]
         @staticmethod
         def supports_target(target: Any) -> bool:
             return target.backend == "cpu"

@@ -61,7 +61,8 @@ def fill(template: tuple[Any, ...], leaves: dict[str, Any]) -> Any:
             return (maker._make if maker else tuple)(fill(item, leaves) for item in items)
         case "descriptor", varying, fixed, rounds:
             base, shape, strides = fill(varying, leaves)
-            return TensorDescriptor(base, shape, (*strides, 1), *fill(fixed, leaves), rounds)
+            block, padding = fill(fixed, leaves)
+            return TensorDescriptor(base, shape, (*strides, 1), block, padding, rounds)
         case "constexpr", inner:
             return constexpr(fill(inner, leaves))
         case "held", identity:
@@ -108,7 +109,7 @@ class Plan:
 _PLANS: list[Plan] = []
 
 
-def _written(function: JITFunction, launches: list[dict[str, Any]], tensors: list[MockTensor]) -> set[int]:
+def _written(function: Any, launches: list[dict[str, Any]], tensors: Any) -> set[int]:
     written, errors = set[int](), []
     for launch in launches:
         call = function.describe((), launch)
@@ -127,7 +128,7 @@ def _plan(identity: int, arguments: Any, positional: int, added: Any, dtypes: An
     define_operator()
     kernel, leaves = _HELD[identity], dict(tensor=list(map(MockTensor, dtypes)), int=[16] * count)
     launches = [{name: fill(part, leaves) for name, part in (*arguments, *more)} for more in added]
-    tuners, function = [], kernel
+    tuners, function = list[Any](), kernel
     while not isinstance(function, KernelFunction):
         tuners, function = tuners + [function] * hasattr(function, "configs"), function.fn
     tuned = {name for tuner in tuners for config in tuner.configs for name in config.kwargs}
@@ -154,7 +155,7 @@ def define_operator() -> None:
 def traced_launch(kernel: Any, grid: Any, *args: Any, **kwargs: Any) -> None:
     import torch
 
-    function = kernel if isinstance(kernel, KernelFunction) else kernel.kernel
+    function: Any = kernel if isinstance(kernel, KernelFunction) else kernel.kernel
     names, constants, defaults = function._formals(id(function))
     named = {**dict(zip(names, args)), **kwargs}
     leaves: dict[str, list[Any]] = {"tensor": [], "int": []}
@@ -182,13 +183,14 @@ def _traced_getitem(kernel: Any, grid: Any) -> Any:
     return lambda *args, **kwargs: traced_launch(kernel, grid, *args, **kwargs)
 
 
-for _function in (_hold, _formals, _plan):
-    _function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-for _kind in (KernelInterface, KernelFunction, Type):
-    _kind._hold = _hold  # type: ignore[attr-defined]
-KernelFunction._formals = _formals  # type: ignore[attr-defined]
-for _kind in (KernelInterface, JITFunction):
-    _kind.__getitem__._torchdynamo_inline = _traced_getitem  # type: ignore[index]
+_ADDED: list[tuple[Any, str, Any]] = [
+    *[(function, "_dynamo_marked_constant", True) for function in (_hold, _formals, _plan)],
+    *[(kind, "_hold", _hold) for kind in (KernelInterface, KernelFunction, Type)],
+    (KernelFunction, "_formals", _formals),
+    *[(vars(kind)["__getitem__"], "_torchdynamo_inline", _traced_getitem) for kind in (KernelInterface, JITFunction)],
+]
+for _addition in _ADDED:
+    setattr(*_addition)
 
 # %% ../../nbs/integration/07_tracing.ipynb #68b6ebfe
 class Traceable:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['CONTROL', 'Junction', 'lower_if', 'lower_for', 'lower_while', 'lower_barrier', 'lower_assumption', 'quoted',
-           'lower_module']
+           'entry_name', 'lower_module']
 
 # %% ../../nbs/lower/02_control.ipynb #632bfecb
 import re
@@ -152,6 +152,15 @@ def _debug_information(low: Lowering, entry: str) -> list[str]:
     return lines
 
 
+_TAKEN = re.compile(r"_+|\d.*|shared|vprintf|__assertfail|text\d+|WARP_SZ|function_name|inlined_at")
+
+
+def entry_name(name: str) -> str:
+    "The kernel's symbol, which profilers show: its own name, unless the module or an assembler has a use for that."
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return f"kernel_{name}" if _TAKEN.fullmatch(name) else name
+
+
 def lower_module(low: Lowering, convention: str, attributes: str, extra_parameters: Sequence[str] = ()) -> str:
     "Lower the kernel's body, and wrap it as an LLVM module."
     kernel, code = low.kernel, low.code
@@ -160,7 +169,7 @@ def lower_module(low: Lowering, convention: str, attributes: str, extra_paramete
             f"kernelnb has no record of {kernel.chip}, so this is the code for {nearest}, as far as it carries over"
         )
         kernel.remark(next(iter(kernel.body)), "target", message, missed=True)
-    entry = kernel.attrs["entry"] = "kernel_" + re.sub(r"[^A-Za-z0-9_]", "_", kernel.name)
+    entry = kernel.attrs["entry"] = entry_name(kernel.name)
     types = [llvm_type(argument.type) for argument in kernel.body.arguments]
     parameters = [Register(code, "i8" if type == "i1" else type, f"%a{index}") for index, type in enumerate(types)]
     low.run(kernel.body, [unpack([given], "i1") if type == "i1" else [given] for given, type in zip(parameters, types)])

@@ -27,6 +27,8 @@ from ..tools.tensor_descriptor import TensorDescriptor
 
 # %% ../../nbs/runtime/03_specialise.ipynb #055ae8e2
 _DROPPED = {"num_ctas", "launch_pdl", "sanitize_overflow", "extern_libs", "enable_reflect_ftz", "schedule_hint"}
+_DROPPED |= {"arch", "ptx_version", "ptx_options", "sched4reg", "clc", "min_shared_mem", "instrumentation_mode"}
+_DROPPED |= {"fpsan_homomorphic_casts", "allow_flush_denorm", "llvm_fn_attrs", "wgp_cu_mode"}
 
 
 def _option(name: str, value: Any) -> int:
@@ -182,7 +184,8 @@ def _describe_descriptor(call: Call, path: str, value: TensorDescriptor, inside:
         raise LaunchError(f"the rows of `{path}` must be contiguous, and start at multiples of 16 bytes; pad them")
     base, rank = _describe(call, *inside[0], None, True, True), len(value.shape)
     numbers = tuple(_describe(call, where, n, None, True, True) for where, n in inside[1:])
-    return HostDescriptor(base, numbers[:rank], numbers[rank:], tuple(map(int, value.block_shape)), value.padding)
+    block = tuple(map(int, value.block_shape))
+    return HostDescriptor(base, numbers[:rank], numbers[rank:], block, value.padding, bool(value.round_f32_to_tf32))
 
 # %% ../../nbs/runtime/03_specialise.ipynb #f2496f6d
 def specialise(

@@ -1,5 +1,6 @@
 """The `kernelnb` command, redirection, and the benchmark's rivals."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -49,7 +50,11 @@ def command(tmp_path):
 
 
 def test_run(command):
-    assert command("run", "--simulate", "sm_80", "script.py", "-x") == "0.7616 3.7.1 sm_80 ['-x'] False\n"
+    """Triton is taken over if it is installed, and otherwise imitated."""
+    real = bool(importlib.util.find_spec("triton"))
+    version = importlib.import_module("triton").__version__ if real else "3.7.1"
+    for program in (["script.py"], ["-m", "script"]):
+        assert command("run", "--simulate", "sm_80", *program, "-x") == f"0.7616 {version} sm_80 ['-x'] {real}\n"
 
 
 def test_compile(command, tmp_path):
@@ -66,6 +71,9 @@ def test_compile(command, tmp_path):
         (["compile", "beside.py"], "--signature"),
         (["compile", "beside.py", "-s", "*fp32"], "x, n, BLOCK"),
         (["compile", "beside.py", "-s", "*fp32, i32, 100"], "tl.arange(0, BLOCK)"),
+        (["run", "-m", "absent"], "no module"),
+        (["run", "absent"], "no such command"),
+        (["run", "--redirect", "absent", "script.py"], "no package"),
         (["bench", "--only", "nothing"], "matmul"),
     ],
 )
@@ -87,7 +95,8 @@ def test_torch_keeps_its_own_triton(command, tmp_path):
         "torch.optim.Adam([torch.ones(1, requires_grad=True)]).step()\n"
         "print(triton.jit.__module__, sys.modules['triton'].jit.__module__)"
     )
-    assert "kernelnb.runtime.jit triton.runtime.jit" in command("run", "train.py")
+    (tmp_path / "main.py").write_text("import train")
+    assert "kernelnb.runtime.jit triton.runtime.jit" in command("run", "--redirect", "train", "main.py")
 
 
 @pytest.mark.slow

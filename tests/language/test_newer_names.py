@@ -70,3 +70,18 @@ def test_a_descriptor_rounds_to_tf32():
     x.view(np.int32)[3] = -1  # a NaN whose bits would carry into zero
     kernel[(1,)](TensorDescriptor.from_tensor(x, [4], round_f32_to_tf32=True), out)
     np.testing.assert_array_equal(out, [1, 1 + 2**-9, -1 - 2**-10, np.nan])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("name", "add shared vprintf WARP_SZ function_name _ v0 vcc exec s_endpgm exp2f memcpy".split())
+def test_a_kernel_keeps_its_name_where_it_can(name, target):
+    def kernel(x):
+        tl.store(x, tl.exp2(tl.load(x)))
+        tl.device_assert(tl.load(x) > 0)
+
+    kernel.__name__ = name
+    with triton.simulate(target):
+        compiled = triton.jit(kernel)[(1,)](x := np.float32([3]), debug=True)
+    assert x[0] == 8 and compiled.binary and compiled.metadata.entry in (name, f"kernel_{name}")
+    assert name != "add" or compiled.metadata.entry == "add"

@@ -50,6 +50,7 @@ class Frame:
     scope: Scope
     caller: Location | None
     locations: dict[int, Location] = field(default_factory=dict)
+    block: Block | None = None  # of the statement being built
 
     def at(self, node: ast.stmt | ast.expr) -> None:
         if not (self.function.is_library and self.caller):
@@ -278,6 +279,8 @@ _PURE |= {zip, enumerate, reversed, sorted, repr}
 def _is_callable_here(function: Any) -> bool:
     if isinstance(function, (KernelFunction, constexpr_function)) or function in _PURE:
         return True
+    if getattr(function, "__triton_builtin__", False):
+        return True
     if isinstance(function, type) and issubclass(function, (Aggregate, tuple, Exception)):
         return True
     owner = getattr(function, "__self__", None)
@@ -319,11 +322,20 @@ def _optional(frame: Frame, node: ast.expr | None) -> Any:
     return None if node is None else evaluate(frame, node)
 
 
+def _named(frame: Frame, node: ast.NamedExpr) -> Any:
+    "`name := value`. As in an assignment, a number becomes a tensor."
+    value = evaluate(frame, node.value)
+    check(current().builder.block is frame.block, "`:=` cannot stand where it might be skipped; assign it first")
+    frame.bind(node.target, value := to_tensor(value) if isinstance(value, NUMBERS) else value)
+    return value
+
+
 EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda frame, node: node.value,
     ast.Name: _name,
     ast.Attribute: _attribute,
     ast.Call: _call,
+    ast.NamedExpr: _named,
     ast.BinOp: lambda frame, node: _operation(frame, node, node.op, node.left, node.right),
     ast.UnaryOp: lambda frame, node: _operation(frame, node, node.op, node.operand),
     ast.BoolOp: _boolean,
