@@ -1,4 +1,4 @@
-"""Inductor's kernels, and users' inside compiled functions. `test_enable.py` runs these under `kernelnb run --strict`."""
+"""Inductor's kernels, and users' inside compiled functions. `test_enable.py` runs these under `kernelnb run`."""
 
 import pytest
 import torch
