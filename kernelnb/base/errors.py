@@ -11,6 +11,9 @@ __all__ = ['Location', 'KernelError', 'CompilationError', 'LaunchError', 'OutOfR
 
 # %% ../../nbs/base/00_errors.ipynb #b751891b
 import contextlib
+import linecache
+import sys
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,8 +32,15 @@ class Location:
 
     def describe(self) -> str:
         "The chain of calls, outermost first, as in a Python traceback."
-        here = f'  File "{self.file}", line {self.line}' + (f"\n    {self.text.strip()}" if self.text else "")
+        here = f"  {_name_of(self.file)}, line {self.line}" + (f"\n    {self.text.strip()}" if self.text else "")
         return f"{self.caller.describe()}\n{here}" if self.caller else here
+
+
+def _name_of(file: str) -> str:
+    "Jupyter runs each cell from a temporary file, and knows which cell that was."
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return " ".join(cell) if cell else f'File "{file}"'
 
 # %% ../../nbs/base/00_errors.ipynb #48ca3c04
 class KernelError(Exception):
@@ -42,6 +52,18 @@ class KernelError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.location.describe()}" if self.location else self.message
+
+    def _render_traceback_(self) -> list[str]:
+        errors: list[BaseException] = [self, *filter(None, [self.__cause__])]
+        frames = [pair for error in errors for pair in traceback.walk_tb(error.__traceback__)]
+        hidden = {"kernelnb", "IPython", *sys.stdlib_module_names}
+        calls = [
+            Location(frame.f_code.co_filename, line, linecache.getline(frame.f_code.co_filename, line))
+            for frame, line in frames
+            if frame.f_globals.get("__name__", "kernelnb").partition(".")[0] not in hidden
+        ]
+        shown = [call.describe() for call in calls if str(call) != str(self.location)]
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}", *(["Reached from:", *shown] if shown else [])]
 
 
 class CompilationError(KernelError):

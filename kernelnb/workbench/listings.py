@@ -7,8 +7,10 @@ __all__ = ['Line', 'MOST_LINES', 'Rows', 'assembly_lines', 'ir_lines', 'step_of'
 
 # %% ../../nbs/workbench/07_listings.ipynb #beacbfd9
 import base64
+import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -75,9 +77,18 @@ def assembly_lines(assembly: str, numbers: dict[tuple[str, int], int]) -> Iterat
 MOST_LINES = 1000
 
 
-def _cut(lines: list[Line]) -> list[Line]:
-    more = len(lines) - 10 * MOST_LINES
-    return [*lines[:-more], (f"... and {more} more lines", None)] if more > 0 else lines
+def _cut(lines: list[Line], most: int = 10 * MOST_LINES) -> list[Line]:
+    return [*lines[:most], (f"  ... and {len(lines) - most} more lines", None)] if len(lines) > most else lines
+
+
+def _surplus(lines: list[Line], others: list[Line], mark: str) -> list[Line]:
+    "The lines that have no like among `others`, whatever their values are called."
+    unnamed = functools.partial(re.sub, r"%[\w.]+", "%")
+    spare, found = Counter(unnamed(text) for text, _ in others), []
+    for text, row in lines:
+        spare[key := unnamed(text)] -= 1
+        found += [(f"{mark} {text}", row)] if spare[key] < 0 else []
+    return found
 
 
 def ir_lines(kernel: Kernel, printer: Printer, rows: Rows) -> list[Line]:
@@ -91,7 +102,10 @@ def step_of(name: str, before: list[Line], after: list[Line]) -> dict[str, Any]:
     if [text for text, _ in before] == [text for text, _ in after]:
         return dict(name=name, change="no change", lines=None)
     if max(len(before), len(after)) > MOST_LINES:
-        return dict(name=name, change=f"{len(before)} lines to {len(after)}, too long to compare", lines=[])
+        gone, come = _surplus(before, after, "-"), _surplus(after, before, "+")
+        note = f"  Too long to align ({len(after)} lines). Lines that went or came, not counting order and names:"
+        shown = [(note, None), *_cut(gone, MOST_LINES // 2), *_cut(come, MOST_LINES // 2)]
+        return dict(name=name, change=f"+{len(come)} -{len(gone)}", lines=shown)
     marked = diff("\n".join(text for text, _ in before), "\n".join(text for text, _ in after)).lines
     old, new, lines = iter(before), iter(after), []
     for text in marked:

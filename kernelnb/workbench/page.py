@@ -108,7 +108,7 @@ function fill($, data) {
     const line = add($("source"), "div", "", source.first ? "line linked first" : "line linked");
     add(line, "span", source.line, "number"), add(line, "span", counts[row] || "", "number");
     add(line, "span", source.text), remark(row);
-    return Object.assign(line, {tabIndex: 0, role: "button"});
+    return Object.assign(line, {tabIndex: row ? -1 : 0, role: "button"});
   });
   return {lines, remarks};
 }
@@ -146,6 +146,8 @@ function run($, data) {
     const changed = ([text]) => passes && text[0] != " ", any = passes ? listing.some(changed) : rows.size;
     const near = at => listing.slice(Math.max(at - 2, 0), at + 3).some(changed);
     const shown = at => !filters[tab] || !any || (passes ? near(at) : rows.has(listing[at][1]));
+    if (rows.size && !passes && !listing.some(([, row]) => rows.has(row)))
+      add(pane, "div", `No ${$(tab).textContent} comes from this line: ${NOTHING}`, "line faint");
     listing.forEach(([text, row], at) => {
       if (!shown(at)) return (!at || shown(at - 1)) && add(pane, "div", "  ...", "line faint");
       const line = add(pane, "div", text, "line");
@@ -160,7 +162,11 @@ function run($, data) {
   }
   lines.forEach((line, row) => {
     line.onclick = () => (chosen = chosen === row ? null : row, draw());
-    line.onkeydown = event => event.key == "Enter" && line.click();
+    line.onkeydown = event => {
+      const by = {ArrowUp: -1, ArrowDown: 1}[event.key];
+      if (by) event.preventDefault(), lines[row + by]?.focus();
+      if (event.key == "Enter") line.click();
+    };
   });
   tabs.forEach(name => $(name).onclick = () => (tab = name, draw()));
   for (const [name, by] of [["back", -1], ["forward", 1]])
@@ -174,6 +180,7 @@ function run($, data) {
 
 # %% ../../nbs/workbench/08_page.ipynb #c88ab66e
 _DEFINE = """
+const NOTHING = "it was worked out while compiling, merged with another, or not needed.";
 const PNG = "data:image/png;base64,";
 if (!customElements.get(TAG)) customElements.define(TAG, class extends HTMLElement {
   async connectedCallback() {
@@ -183,6 +190,10 @@ if (!customElements.get(TAG)) customElements.define(TAG, class extends HTMLEleme
     const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
     const root = this.attachShadow({mode: "open"});
     root.innerHTML = PAGE;
+    root.addEventListener("keydown", event => {
+      const shortcut = event.ctrlKey || event.metaKey || event.altKey || event.shiftKey && event.key == "Enter";
+      if (!shortcut && event.key != "Escape") event.stopPropagation();
+    });
     run(id => root.getElementById(id), data);
   }
 });

@@ -34,7 +34,7 @@ class View:
     def _repr_html_(self) -> str:
         page = json.dumps(" ".join(f"<style>{STYLE}</style>{MARKUP}".split())).replace("<", r"\x3c")
         return (
-            f'<{TAG} class="kernelnb-view" data-lm-suppress-shortcuts="true" data-kernel="{self.data}">'
+            f'<{TAG} class="kernelnb-view" data-kernel="{self.data}">'
             f"<pre>{html.escape(self.text)}</pre></{TAG}>\n"
             f'<script>(() => {{\nconst TAG = "{TAG}", PAGE = {page};{SCRIPT}}})();</script>'
         )

@@ -40,6 +40,7 @@ def product(x, y, out, stride, K):
 def build(target):
     return product.compile(np.float16, np.float16, np.float32, 1025, 1024, target=target)
 """
+TIMED = "%%time\n\n@kernelnb.jit\ndef typo(x):\n    tl.store(x, tl.lod(x))"
 CHIPS = {"sm_80": "mma.sync", "gfx942": "v_mfma"}
 
 
@@ -100,6 +101,9 @@ def drive(view, chip):
     view.locator("#only").uncheck()
     view.locator("#pane .line", has_text="st.global" if chip == "sm_80" else "_store_dword").last.click()
     assert "tl.store" in view.locator("#source .chosen").inner_text()
+
+    view.locator("#source .line", has_text="@kernelnb.jit").click()
+    assert "comes from this line" in view.locator("#pane .line").first.inner_text()
 
     view.locator("#steps").click()
     assert view.locator("#back").is_disabled()
@@ -190,7 +194,8 @@ def lab(tmp_path):
 
 @pytest.mark.slow
 def test_in_jupyterlab(page, lab, tmp_path):
-    (tmp_path / "views.ipynb").write_text(notebook([(SCRIPT, []), *((f"build({chip!r})", []) for chip in CHIPS)]))
+    cells = [SCRIPT, *(f"build({chip!r})" for chip in CHIPS), TIMED, "typo[(1,)](np.zeros(4))"]
+    (path := tmp_path / "views.ipynb").write_text(notebook([(cell, []) for cell in cells]))
     address, token = lab
     page.goto(f"{address}/lab/tree/views.ipynb?token={token}")
     page.get_by_text("| Idle").wait_for()  # the toolbar's indicator says idle even before there is a kernel
@@ -198,3 +203,18 @@ def test_in_jupyterlab(page, lab, tmp_path):
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
     drive_both(page)
+
+    error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']").inner_text()
+    assert error.startswith("CompilationError: `tl` has no attribute `lod`") and len(error) < 300
+    assert error.index("tl.store(x, tl.lod(x))") < error.index("Cell In[5], line 1")
+
+    view = page.locator(".kernelnb-view").first
+    view.locator("#source .line").first.focus()
+    for key in "ArrowDown", "Enter":
+        page.keyboard.press(key)
+    assert "def product" in view.locator("#source .chosen").inner_text()
+    page.keyboard.press("Tab")
+    assert view.locator("#ir:focus").count()
+    with page.expect_response(lambda response: response.request.method == "PUT" and "/contents/" in response.url):
+        page.keyboard.press("Control+s")
+    assert "kernelnb-view" in path.read_text()

@@ -14,9 +14,11 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import itertools
 import linecache
 import textwrap
 import tokenize
+import traceback
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -107,6 +109,15 @@ def _formal(num: int, parameter: inspect.Parameter) -> Formal:
 BUILD: ContextVar[Any] = ContextVar("build", default=None)  # the kernel that this thread is building, if any
 
 
+def _timed_cell(fn: types.FunctionType) -> list[str]:
+    "IPython keeps no file for a cell under `%%time`, so its lines are taken from the call of that magic."
+    if fn.__code__.co_filename.startswith(("<timed", "<magic-timeit")):
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code.co_name == "run_cell_magic":
+                return list(itertools.dropwhile(str.isspace, frame.f_locals["cell"].splitlines(True)))
+    return []
+
+
 class KernelFunction:
     "A function in the tile language. Calling it, inside a kernel, inlines it."
 
@@ -120,7 +131,7 @@ class KernelFunction:
         self.__globals__ = fn.__globals__
         self.is_library = str(fn.__module__).startswith("kernelnb.language.")
         linecache.checkcache(fn.__code__.co_filename)
-        self._file_lines = linecache.getlines(fn.__code__.co_filename, fn.__globals__)
+        self._file_lines = linecache.getlines(fn.__code__.co_filename, fn.__globals__) or _timed_cell(fn)
         if hasattr(fn, "__annotate__"):  # from Python 3.14, annotations mean whatever they do when first read
             with contextlib.suppress(NameError):
                 fn.__annotations__  # noqa: B018
