@@ -40,7 +40,9 @@ _HOMES = {
     "runtime.driver": "set_allocator",
     "workbench.edits": "drop_pass insert_pass replace_pass",
     "workbench.faults": "find_fault",
+    "workbench.nans": "find_nan",
     "workbench.races": "find_races",
+    "workbench.traces": "trace",
     "compiler": "compile",
 }
 _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -59,7 +59,10 @@ def do_bench_cudagraph(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
-    "Like `do_bench`, from ten replays of a graph that runs for about `rep` milliseconds. Caches stay warm."
+    """Like `do_bench`, from ten replays of a CUDA graph that runs `fn` for about `rep` milliseconds. It needs torch.
+
+    Caches stay warm. `grad_to_none`, `quantiles` and `return_mode` are as for `do_bench`.
+    """
     if not on_gpu():
         return do_bench(fn, 0, rep, grad_to_none, quantiles, return_mode)
     cuda = importlib.import_module("torch.cuda")
@@ -75,7 +78,12 @@ def do_bench_cudagraph(
 
 
 def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
-    "Compare two arrays of any kind. A tolerance may be a function of the element type."
+    """Raise, saying `err_msg`, unless the arrays `x` and `y` agree within `atol` (0.01 by default) and `rtol`.
+
+    The arrays may be of any kind, and a tolerance may be a function of the element type.
+
+    >>> kernelnb.testing.assert_close(np.ones(3), np.ones(3) + 0.005)
+    """
     atol, rtol = (limit(x.dtype) if callable(limit) else limit for limit in (atol, rtol))
     x, y = (
         a.detach().cpu().double() if is_torch_tensor(a) else a.numpy() if isinstance(a, DeviceArray) else a
@@ -88,6 +96,12 @@ def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: st
 # %% ../nbs/compatibility/02_testing.ipynb #37ab4af6
 @dataclass
 class Benchmark:
+    """A plot for `perf_report`, called `plot_name`.
+
+    The arguments `x_names` take each of `x_vals`. There is a line for each of `line_vals`, passed as `line_arg` and
+    labelled from `line_names`. `args` are fixed. `xlabel`, `ylabel`, `x_log`, `y_log` and `styles` dress the plot.
+    """
+
     x_names: list[str]
     x_vals: list[Any]  # each a value for every name, or one value for all
     line_arg: str
@@ -123,7 +137,7 @@ def format_table(rows: Sequence[Sequence[Any]]) -> str:
 # %% ../nbs/compatibility/02_testing.ipynb #b9065738
 @dataclass
 class Mark:
-    "A function, and the benchmarks to run it over."
+    "What `perf_report` makes: the function `fn`, and the `benchmarks` to `run` it over."
 
     fn: Callable[..., Any]
     benchmarks: Benchmark | list[Benchmark]
@@ -168,4 +182,13 @@ class Mark:
 
 
 def perf_report(benchmarks: Benchmark | list[Benchmark]) -> Callable[[Callable[..., Any]], Mark]:
+    """A decorator for a function that measures one point of `benchmarks`. Call `.run()` on the result.
+
+    >>> bench = kernelnb.testing.Benchmark(["n"], [2, 3], "power", [2], ["Square"], "powers", {})
+    >>> kernelnb.testing.perf_report(bench)(lambda n, power: n**power).run(print_data=True)
+    powers:
+    n  Square
+    2       4
+    3       9
+    """
     return lambda fn: Mark(fn, benchmarks)

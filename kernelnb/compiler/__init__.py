@@ -51,7 +51,15 @@ class ASTSource:
 
 
 def compile(src: ASTSource, target: GPUTarget | Target | str | None = None, options: Any = None) -> CompiledKernel:
-    "Compile for `target`: by default, the GPU or the simulated chip."
+    """Compile `src`, an `ASTSource`, for `target`: by default, the GPU or the simulated chip.
+
+    `options` are a launch's, such as `num_warps`. `kernel.compile` does the same from example arguments.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> signature = dict(x="*fp32", y="*fp32", out="*fp32", n="i32", BLOCK="constexpr")
+    >>> kernelnb.compile(kernelnb.compiler.ASTSource(add, signature, dict(BLOCK=128)), "sm_90")
+    <add for sm_90>
+    """
     with blaming_the_caller():
         target = target or active.get_current_target()
         if isinstance(target, GPUTarget):

@@ -41,7 +41,12 @@ class Aggregate:
 
 
 def aggregate(cls: type) -> type:
-    "A class decorator: let kernels make instances of `cls`, and pass them around."
+    """A class decorator: let kernels make instances of `cls`, and pass them around. Its annotations are its fields.
+
+    >>> @kernelnb.aggregate
+    ... class Running:
+    ...     total: tl.tensor
+    """
     members: dict[str, Any] = {"__module__": cls.__module__, "__doc__": cls.__doc__}
     for name, member in vars(cls).items():
         if isinstance(member, KernelFunction) and name.startswith("__"):  # Python calls these, and must bind them

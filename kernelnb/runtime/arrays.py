@@ -192,7 +192,10 @@ def _dlpack_view(array: Any) -> View:
 
 # %% ../../nbs/runtime/01_arrays.ipynb #a393bc5b
 class DeviceArray:
-    "Memory on a GPU, with a shape and a type. `to_device` makes one from a NumPy array."
+    """Memory on GPU number `device`, for a `shape` of `dtype`, with `strides` if it is not row-major.
+
+    `to_device` makes one from a NumPy array, and `.numpy()` copies it back. Triton has no such class.
+    """
 
     def __init__(
         self, shape: Sequence[int], dtype: Any, device: int | None = None, strides: Sequence[int] | None = None
@@ -222,7 +225,12 @@ class DeviceArray:
 
 
 def to_device(array: Any, device: int | None = None) -> DeviceArray:
-    "A copy of a NumPy array on a GPU. Its axes keep their order in memory, and any gaps are closed."
+    """A copy of a NumPy `array` on GPU number `device`. Its axes keep their order in memory, and any gaps are closed.
+
+    >>> x = np.arange(4)
+    >>> (kernelnb.to_device(x).numpy() if kernelnb.has_gpu() else x).tolist()
+    [0, 1, 2, 3]
+    """
     array = np.asarray(array)
     dense = array if array.flags.forc else array.copy(order="K")
     result = DeviceArray(dense.shape, dense.dtype, device, None if dense.flags.c_contiguous else dense.strides)
@@ -245,11 +253,22 @@ class TensorWrapper:
 
 
 def reinterpret(tensor: Any, dtype: Any) -> TensorWrapper:
+    """`tensor`, for passing to a kernel that is to read its bits as `dtype`.
+
+    >>> kernelnb.reinterpret(np.zeros(4, np.uint8), tl.float8e5).dtype == tl.float8e5
+    True
+    """
     return TensorWrapper(tensor.base if isinstance(tensor, TensorWrapper) else tensor, dtype)
 
 
 @dataclass(frozen=True)
 class MockTensor:
+    """Stands for an array of `dtype` and `shape` when compiling. It has no memory, so it cannot be launched on.
+
+    >>> kernelnb.MockTensor(tl.float16).shape
+    (1,)
+    """
+
     dtype: Any
     shape: Sequence[int] = (1,)
 

@@ -63,4 +63,7 @@ driver = types.SimpleNamespace(active=active)  # for `from triton.runtime.driver
 
 # %% ../../nbs/compatibility/00_driver.ipynb #540bf675
 def set_allocator(allocator: Callable[[int, int, int | None], Any]) -> None:
-    "Does nothing: kernels need no scratch memory."
+    """Does nothing, and never calls `allocator`: unlike Triton's, our kernels need no scratch memory.
+
+    >>> kernelnb.set_allocator(lambda size, alignment, stream: None)
+    """

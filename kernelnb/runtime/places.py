@@ -26,7 +26,14 @@ _SIMULATED: contextvars.ContextVar[Target | None] = contextvars.ContextVar("simu
 
 @contextlib.contextmanager
 def simulate(target: str | Target | None) -> Iterator[None]:
-    "Compile launches on host arrays for `target`, and run the emitted assembly in its simulator. None: interpret them."
+    """Compile launches on host arrays for `target`, and run their assembly in its simulator. None: interpret them.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> x = np.ones(8, np.float32)
+    >>> with kernelnb.simulate("sm_90"):
+    ...     add[(1,)](x, x, x, 8, BLOCK=8)
+    <add for sm_90>
+    """
     token = _SIMULATED.set(None if target is None else find_target(target))
     try:
         yield
@@ -68,6 +75,11 @@ def _refuse(reasons: str, *_: Any) -> Device:
 
 
 def has_gpu() -> bool:
+    """Whether this process can launch on a GPU.
+
+    >>> kernelnb.has_gpu() in (True, False)
+    True
+    """
     return _vendor()[0] is not None
 
 

@@ -20,15 +20,28 @@ class _Quick(constexpr_function):
 
 @_Quick
 def cdiv(x: Any, y: Any) -> Any:
-    "`x / y`, rounded up."
+    """`x / y`, rounded up: how many blocks of `y` cover `x`.
+
+    >>> kernelnb.cdiv(1000, 128)
+    8
+    """
     return (x + y - 1) // y
 
 
 @_Quick
 def next_power_of_2(n: Any) -> int:
-    "The least power of two that is not below `n`; or zero, if `n` is not positive."
+    """The least power of two that is not below `n`; or zero, if `n` is not positive.
+
+    >>> kernelnb.next_power_of_2(1000)
+    1024
+    """
     return 1 << (int(n) - 1).bit_length() if n > 0 else 0
 
 # %% ../../nbs/runtime/20_sizes.ipynb #fa5f5223
 def must_use_result(fn: Any, message: Any = True) -> Any:
+    """A decorator, which returns `fn`. Unlike Triton's it checks nothing, so `message` is never shown.
+
+    >>> kernelnb.must_use_result(abs) is abs
+    True
+    """
     return must_use_result if isinstance(fn, str) else fn

@@ -59,7 +59,14 @@ def _places(passes: list[Pass], which: str | Pass) -> list[int]:
 
 
 def insert_pass(step: Pass, *, before: str | Pass | None = None, after: str | Pass | None = None) -> Edit:
-    "Run `step` just before or just after another pass; by default, straight after the front end."
+    """A value for `kernel.pipeline` that runs `step` just `before` or just `after` another pass, or else first.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> kernel = kernelnb.jit(add.fn)
+    >>> kernel.pipeline = kernelnb.insert_pass(lambda ir: print("compiling", ir.name))
+    >>> _ = kernel.compile(np.float32, np.float32, np.float32, 8, BLOCK=8, target="sm_90")
+    compiling add
+    """
     if before and after:
         raise CompilationError("give `before` or `after`, not both")
     new, anchor = Checked(step), before or after
@@ -72,7 +79,12 @@ def insert_pass(step: Pass, *, before: str | Pass | None = None, after: str | Pa
 
 
 def replace_pass(which: str | Pass, *steps: Pass) -> Edit:
-    "Run `steps` wherever the named pass would have run."
+    """A value for `kernel.pipeline` that runs `steps` wherever `which`, a pass or its name, would have run.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> kernel = kernelnb.jit(add.fn)
+    >>> kernel.pipeline = kernelnb.replace_pass("hoist_invariants", lambda ir: None)
+    """
     new: list[Pass] = [Checked(step) for step in steps]
 
     def apply(passes: list[Pass]) -> list[Pass]:
@@ -83,5 +95,10 @@ def replace_pass(which: str | Pass, *steps: Pass) -> Edit:
 
 
 def drop_pass(which: str | Pass) -> Edit:
-    "Leave the named pass out."
+    """A value for `kernel.pipeline` that leaves out `which`, a pass or its name.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> kernel = kernelnb.jit(add.fn)
+    >>> kernel.pipeline = kernelnb.drop_pass("hoist_invariants")
+    """
     return replace_pass(which)

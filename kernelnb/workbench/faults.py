@@ -211,7 +211,15 @@ def find_fault(
     tolerance: float | None = None,
     **kwargs: Any,
 ) -> Verdict:
-    "Name the first pass that changes what `kernel[grid](*args, **kwargs)` computes. The arrays are left as they were."
+    """Name the first pass that changes what `kernel[grid](*args, **kwargs)` computes. The arrays are left as they were.
+
+    The passes are those for `target`. `tolerance` is how far a float result may move.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> x = np.ones(8, np.float32)
+    >>> bool(kernelnb.find_fault(add, (1,), x, x, x, 8, BLOCK=8, target="sm_90"))
+    False
+    """
     with blaming_the_caller():
         if isinstance(kernel, (Autotuner, Heuristics)):
             kwargs |= dict(target=target, tolerance=tolerance)

@@ -139,7 +139,13 @@ MOST_PROGRAMS = 4096  # each has a clock with an entry for every other
 
 
 def find_races(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Races:
-    "The races on global memory in `kernel[grid](*args, **kwargs)`. The arrays are left as they were."
+    """The races on global memory in `kernel[grid](*args, **kwargs)`. The arrays are left as they were.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> x = np.arange(9, dtype=np.float32)
+    >>> kernelnb.find_races(add, (2,), x, x, x[1:], 8, BLOCK=4)[0].element
+    4
+    """
     with blaming_the_caller():
         if isinstance(kernel, (Autotuner, Heuristics)):
             return kernel.through(lambda fn, /, *args, **kwargs: find_races(fn, grid, *args, **kwargs), args, kwargs)

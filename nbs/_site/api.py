@@ -14,6 +14,7 @@ import kernelnb.language as tl
 from kernelnb.language.maths import floats
 from kernelnb.runtime.launching import CompiledKernel
 
+TESTING = "assert_close Benchmark do_bench do_bench_cudagraph Mark perf_report".split()
 KERNEL = "compile estimate warmup pipeline".split()
 COMPILED = "explain view layout diff grep plot_pipeline plot_memory assembly binary n_regs n_spills".split()
 
@@ -40,7 +41,7 @@ def contents():
         "kernelnb": (
             "The `kernelnb` API",
             "Making, launching, tuning and examining kernels.",
-            members("kernelnb", kernelnb) | functions("kernelnb.testing", "testing"),
+            members("kernelnb", kernelnb) | members("kernelnb.testing", kernelnb.testing, TESTING),
         ),
         "kernels": (
             "Kernels and compiled kernels",
@@ -82,7 +83,10 @@ def entry(name, value):
 
 
 HEAD = '---\ntitle: "{}"\ndescription: "{}"\noutput-file: {}.html\nfrom: markdown-smart\n---\n\n'
+SETUP = """from kernelnb.kernels.streaming import add as kernel
+compiled = kernel.compile(np.float32, np.float32, np.float32, 1024, BLOCK=1024, target="sm_90")"""
 NOTES = {
+    "kernels": f"The examples start from a vector addition:\n\n```python\n{SETUP}\n```",
     "language": "The examples are lines of a kernel, after `import kernelnb.language as tl`. A function whose first "
     "parameter is a tile is usually a method too, as in `x.sum()`. The same maths functions are in `tl.math`. "
     "[The language](../reference/language.ipynb) has the rules for types and control flow.",

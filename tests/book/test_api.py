@@ -12,7 +12,6 @@ import pytest
 
 import kernelnb
 import kernelnb.language as tl
-from kernelnb.workbench.traces import trace
 
 API = runpy.run_path(str(Path(__file__).resolve().parents[2] / "nbs" / "_site" / "api.py"))
 PAGES = {page: names for page, (_, _, names) in API["contents"]().items()}
@@ -57,8 +56,22 @@ def test_an_example_of_the_language(name, capsys):
         with kernelnb.simulate(chip[1]):
             kernel_of([*lines, f"tl.store(out + tl.arange(0, {out.size}), shown)\n"], ["out"])[(1,)](out)
         return assert_same(out, eval(last.want))
-    (found,) = trace(kernel_of(lines, arrays), (1,), **arrays, debug=True)["shown"]
+    (found,) = kernelnb.trace(kernel_of(lines, arrays), (1,), **arrays, debug=True)["shown"]
     if found is None:
         assert capsys.readouterr().out == last.want.replace(" idx ()", "")  # only a chip prints the index
     else:
         assert_same(found, eval(last.want, dict(nan=np.nan)))
+
+
+RUNTIME = PAGES["kernelnb"] | PAGES["kernels"]
+EXAMPLES = {name: value for name, value in RUNTIME.items() if ">>>" in (inspect.getdoc(value) or "")}
+
+
+@pytest.mark.parametrize("name", [name for name, value in EXAMPLES.items() if value not in LANGUAGE.values()])
+def test_an_example_of_the_runtime(name):
+    names = dict(np=np, kernelnb=kernelnb, tl=tl)
+    if name in PAGES["kernels"]:
+        exec(API["SETUP"], names)
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(EXAMPLES[name]), names, name, None, None)
+    with kernelnb.simulate(None):
+        assert not doctest.DocTestRunner().run(example).failed

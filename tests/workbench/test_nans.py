@@ -7,7 +7,6 @@ import pytest
 import kernelnb
 import kernelnb.language as tl
 from kernelnb.kernels.gallery import CASES
-from kernelnb.workbench.nans import find_nan
 
 
 @kernelnb.jit
@@ -38,7 +37,7 @@ def planted(x, out, FAULT: tl.constexpr):
 def test_a_planted_fault_is_found(fault, dtype):
     x, out = np.full((3, 16, 16), 5, dtype), np.zeros((3, 16, 16), np.float32)
     x[1, 3, 7] = 2
-    found = find_nan(planted, (3,), x, out, fault)
+    found = kernelnb.find_nan(planted, (3,), x, out, fault)
     assert not out.any()
     if fault is None:
         assert found is None
@@ -51,7 +50,7 @@ def test_a_planted_fault_is_found(fault, dtype):
 def test_masked_scores_are_not_reported(name):
     problem = CASES[name].small()
     config = problem.configs[0]
-    assert find_nan(problem.kernel, problem.grid(config), **problem.arguments, **config) is None
+    assert kernelnb.find_nan(problem.kernel, problem.grid(config), **problem.arguments, **config) is None
 
 
 @kernelnb.jit
@@ -61,6 +60,6 @@ def scaled(x, factor):
 
 def test_scalars_and_arguments():
     x = np.zeros(1, np.float32)
-    assert "from 0, inf" in repr(find_nan(scaled, (1,), x, float("inf"))).replace("factor = ", "")
-    assert np.isnan(find_nan(scaled, (1,), x, float("nan")).value)
-    assert find_nan(scaled, (1,), x + 1, float("inf")) is None
+    assert "from 0, inf" in repr(kernelnb.find_nan(scaled, (1,), x, float("inf"))).replace("factor = ", "")
+    assert np.isnan(kernelnb.find_nan(scaled, (1,), x, float("nan")).value)
+    assert kernelnb.find_nan(scaled, (1,), x + 1, float("inf")) is None
