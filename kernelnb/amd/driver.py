@@ -9,10 +9,10 @@ __all__ = ['check', 'bindings', 'device_count', 'current_device', 'device_of', '
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..base.devices import Device
+from ..base.devices import Device, Launch
 from ..base.errors import LaunchError, OutOfResources, ToolchainError
 from ..base.targets import TARGETS, Target, find_target
 
@@ -85,14 +85,12 @@ class _Loader(Device):
     "The half of a HIP device that loads and launches."
 
     stage, grid_limits = "hsaco", (2**31 - 1, 65536, 65536)
-    check = staticmethod(check)
 
     def __init__(self, index: int, forced: Target | None = None):
         self.index, self.hip, self.images = index, bindings(), list[bytes]()
         record = check(self.hip.hipGetDeviceProperties(index))
         self.name, self.target = _text(record.name), choose_target(_text(record.gcnArchName), forced)
         self.properties = {name: getattr(record, field) for name, field in _PROPERTIES.items()}
-        self.launch = self._launch
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -107,11 +105,8 @@ class _Loader(Device):
         with self.current():
             return check(getattr(self.hip, name)(*arguments))
 
-    def _launch(self, *arguments: Any) -> tuple[Any]:
-        if self.hip.hipGetDevice()[1] == self.index:
-            return self.hip.hipModuleLaunchKernel(*arguments)
-        with self.current():
-            return self.hip.hipModuleLaunchKernel(*arguments)
+    def explain(self, status: int) -> str:
+        return self.hip.hipError_t(status).name
 
     def load(self, image: bytes, entry: str, threads: int, shared: int, cluster: int = 1) -> tuple[Any, int]:
         self.images.append(image)  # HIP may read it later
@@ -121,10 +116,17 @@ class _Loader(Device):
             raise OutOfResources(f"{self.name} cannot hold {threads} threads of this kernel; use fewer warps")
         return function, blocks * self.properties["multiprocessor_count"]
 
-    def point_at(self, address: int, offsets: Sequence[int], size: int) -> tuple[Any, Any, Any]:
-        length = ctypes.c_size_t(size)
-        extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(length), _END)
-        return None, ctypes.addressof(extra), (extra, length)
+    def starter(self, launch: Launch) -> Callable[[int, int, int, int], int]:
+        hip, length, pointers = self.hip, ctypes.c_size_t(launch.size), launch.pointers()
+        extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, launch.address, _BUFFER_SIZE, ctypes.addressof(length), _END)
+        call = hip.hipModuleLaunchCooperativeKernel if launch.cooperative else hip.hipModuleLaunchKernel
+        arguments = (ctypes.addressof(pointers),) if launch.cooperative else (None, ctypes.addressof(extra))
+
+        def start(x: int, y: int, z: int, stream: int, keep: Any = (length, pointers, extra)) -> int:
+            with contextlib.nullcontext() if hip.hipGetDevice()[1] == self.index else self.current():
+                return call(launch.function, x, y, z, launch.threads, 1, 1, launch.shared, stream, *arguments)[0]
+
+        return start
 
 # %% ../../nbs/amd/91_driver.ipynb #c7c9acee
 class HipDevice(_Loader):

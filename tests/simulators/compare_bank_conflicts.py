@@ -13,6 +13,7 @@ import sys
 
 import numpy as np
 
+from kernelnb.base.devices import Launch
 from kernelnb.base.memory import region_of
 from kernelnb.runtime.places import get_device
 from kernelnb.simulator.run import run_assembly
@@ -56,11 +57,10 @@ def simulated(size, padding):
 def launch_all():
     device = get_device()
     argument = np.uint64([device.allocate(1024 * 16)])
-    pointers, extra, _keep = device.point_at(argument.ctypes.data, [0], 8)
     for variant in VARIANTS:
         function = device.load(transpose(*variant).encode(), "transpose", 32, 0)[0]
         with device.current():
-            device.check(device.launch(function, 1, 1, 1, 32, 1, 1, 0, 0, pointers, extra))
+            assert not device.starter(Launch(function, 32, 0, argument.ctypes.data, [0], 8))(1, 1, 1, 0)
     device.synchronize()
 
 

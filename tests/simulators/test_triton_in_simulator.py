@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import kernelnb
+from kernelnb.base.devices import Launch
 from kernelnb.base.memory import region_of
 from kernelnb.base.targets import find_target
 from kernelnb.runtime.places import get_device
@@ -112,9 +113,9 @@ def test_instructions_agree_with_the_gpu(group):
         function, address = device.load(text.encode(), "probes", 32, 0)[0], device.allocate(table.nbytes)
         device.copy(address, table.ctypes.data, table.nbytes)
         argument = np.uint64([address])
-        pointers, extra, _keep = device.point_at(argument.ctypes.data, [0], 8)
+        start = device.starter(Launch(function, 32, 0, argument.ctypes.data, [0], 8))
         with device.current():
-            device.check(device.launch(function, THREADS // 32, 1, 1, 32, 1, 1, 0, 0, pointers, extra))
+            assert not start(THREADS // 32, 1, 1, 0)
         device.copy(table.ctypes.data, address, table.nbytes)
         device.synchronize()
         device.free(address)

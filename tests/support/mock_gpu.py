@@ -8,6 +8,7 @@ signatures. It reads a launch's arguments as a GPU would: by the PTX's parameter
 """
 
 import ctypes
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -30,6 +31,7 @@ from kernelnb.simulator.run import run_assembly
 
 INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_FOUND, LAUNCH_FAILED = 1, 201, 400, 500, 719
 SMS = 2
+CAPTURED = 0xCA  # a stream that says it is being captured into a graph
 
 
 class Refusal(Exception):
@@ -119,7 +121,7 @@ class Gpu:
         del self.objects[event]
 
     def capturing(self, stream, out):
-        put(out, 0, c_int)
+        put(out, stream == CAPTURED, c_int)
 
     def device_count(self, out):
         put(out, self.count, c_int)
@@ -179,9 +181,17 @@ class Cuda(Gpu):
         need(words(steps, rank, c_uint) == [1] * rank)
         self.new(out, TensorMap(address, element, tuple(sizes), tuple(strides), tuple(box), span, bool(nan)))
 
-    def launch(self, function, *rest):
-        *sizes, shared = (value & 0xFFFFFFFF for value in rest[:7])
-        _, pointers, extra = rest[7:10]
+    def replace_address(self, map, address):
+        need(map % 64 == 0 and address % 16 == 0)
+        self.new(map, dataclasses.replace(self.objects[words(map, 1)[0]], address=address))
+
+    def launch(self, config, function, pointers, extra):
+        from cuda.bindings import driver
+
+        config = driver.CUlaunchConfig(config)
+        sizes = [getattr(config, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"]
+        shared = config.sharedMemBytes
+        self.attributes = {a.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_") for a in config.attrs if a.value.cooperative}
         self.device()
         need(shared <= self.objects[function]["shared"] and not extra)
         declared = re.findall(r"\.param [^,)]*", re.search(r"\.entry [^)]*\)", self.objects[function]["text"])[0])
@@ -219,7 +229,8 @@ class Cuda(Gpu):
             "cuMemFree": self.free,
             "cuMemsetD8Async": self.fill,
             "cuTensorMapEncodeTiled": self.encode,
-            "cuLaunchKernel": self.launch,
+            "cuTensorMapReplaceAddress": self.replace_address,
+            "cuLaunchKernelEx": self.launch,
         }
 
 
@@ -255,13 +266,22 @@ class Hip(Gpu):
         _, pointers, extra = rest[7:10]
         first, buffer, second, length, end = words(extra, 5)
         need(not pointers and (first, second, end) == (1, 2, 3))
-        fields = re.findall(
-            r"\.offset: +(\d+)\s+\.size: +(\d+)[^-]*?\.value_kind: +(\w+)", self.objects[function]["text"]
-        )
-        fields = [(int(offset), int(size)) for offset, size, kind in fields if not kind.startswith("hidden")]
+        fields, self.attributes = self.fields(function), set()
         need(words(length, 1)[0] == max(map(sum, fields), default=0))
         arguments = [number_at(buffer + offset, size) for offset, size in fields]
         self.run(function, tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments)
+
+    def launch_together(self, function, *rest):
+        *sizes, shared = (value & 0xFFFFFFFF for value in rest[:7])
+        fields, self.attributes = self.fields(function), {"COOPERATIVE"}
+        arguments = [number_at(at, size) for at, (_, size) in zip(words(rest[8], len(fields)), fields)]
+        self.run(function, tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments)
+
+    def fields(self, function):
+        fields = re.findall(
+            r"\.offset: +(\d+)\s+\.size: +(\d+)[^-]*?\.value_kind: +(\w+)", self.objects[function]["text"]
+        )
+        return [(int(offset), int(size)) for offset, size, kind in fields if not kind.startswith("hidden")]
 
     def calls(self):
         return self.common("hip") | {
@@ -276,6 +296,7 @@ class Hip(Gpu):
             "hipFree": self.free,
             "hipMemsetAsync": self.fill,
             "hipModuleLaunchKernel": self.launch,
+            "hipModuleLaunchCooperativeKernel": self.launch_together,
         }
 
 
@@ -315,15 +336,15 @@ def load_library(gpu):
 def adopt_torch(gpu):
     import torch
 
-    data_ptr, torch_view = torch.Tensor.data_ptr, arrays._torch_view
+    is_neg, torch_view = torch.Tensor.is_neg, arrays._torch_view
 
-    def register(tensor):
+    def register(tensor):  # every launch asks each tensor this, on either path
         storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
         if storage.numel():
-            gpu.memory[data_ptr(storage)] = Region("tensor", data_ptr(storage), storage.numpy()), 0
-        return data_ptr(tensor)
+            gpu.memory[storage.data_ptr()] = Region("tensor", storage.data_ptr(), storage.numpy()), 0
+        return is_neg(tensor)
 
-    torch.Tensor.data_ptr, torch._C._cuda_getCurrentRawStream = register, lambda index: 0
+    torch.Tensor.is_neg, torch._C._cuda_getCurrentRawStream = register, lambda index: 0
     arrays._torch_view = lambda tensor: torch_view(tensor)._replace(device=0)
 
 
