@@ -10,28 +10,26 @@ __all__ = ['Config', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
 
 # %% ../../nbs/runtime/11_tuning.ipynb #bac72abb
 import functools
+import itertools
 import json
 import math
-import statistics
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..base.devices import Device
-from ..base.errors import CompilationError, LaunchError, ToolchainError
+from ..base.errors import CompilationError, LaunchError
 from ..language.frontend.source import KernelFunction
-from ..lower.llvm_pool import compiling_threads
+from ..language.watching import MISSING
 from . import cache
-from .jit import KernelInterface, blaming_the_caller, device_for, streams_for
+from .jit import KernelInterface, blaming_the_caller, device_for, draft_of, streams_for
 from .places import simulated_target
+from .racing import UNUSABLE, Entry, Progress, Race, compile_all, times_all
 from .specialise import Call, views_in
-from .timing import Snapshot, Stopwatch
 
 # %% ../../nbs/runtime/11_tuning.ipynb #72a721b4
 @dataclass
@@ -46,9 +44,10 @@ class Config:
     pre_hook: Callable[[dict[str, Any]], Any] | None = None
 
     def all_kwargs(self) -> dict[str, Any]:
-        options = dict(
-            num_warps=self.num_warps, num_ctas=self.num_ctas, num_stages=self.num_stages, maxnreg=self.maxnreg
-        )
+        chosen = {**self.kwargs, "num_warps": self.num_warps, "num_ctas": self.num_ctas, "num_stages": self.num_stages}
+        if self.maxnreg is None and self.num_warps and self.num_ctas and self.num_stages:
+            return chosen
+        options = {name: getattr(self, name) for name in ("num_warps", "num_ctas", "num_stages", "maxnreg")}
         return self.kwargs | {name: value for name, value in options.items() if value is not None}
 
     def __hash__(self) -> int:
@@ -94,9 +93,14 @@ class Heuristics(_Wrapper):
         super().__init__(fn, arg_names)
         self.values = values
 
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return {formal.name: formal.default for formal in self.kernel.params if formal.has_default}
+
     def _complete(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named = {formal.name: formal.default for formal in self.kernel.params if formal.has_default}
-        named.update(zip(self.arg_names, args), **kwargs)
+        named = self._defaults | kwargs
+        if args:
+            named.update(zip(self.arg_names, args))
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
         return kwargs
@@ -113,9 +117,6 @@ def heuristics(values: dict[str, Callable[[dict[str, Any]], Any]]) -> Callable[[
     return lambda fn: Heuristics(fn, getattr(fn, "arg_names", []), values)
 
 # %% ../../nbs/runtime/11_tuning.ipynb #9976ebee
-_UNUSABLE = (CompilationError, ToolchainError)
-
-
 class _Candidates(_Wrapper):
     "A kernel with several configurations."
 
@@ -164,7 +165,7 @@ class _Candidates(_Wrapper):
         for config in self._candidates(args, kwargs):
             try:
                 return config, action(*args, **self._configured(config, args, kwargs))
-            except _UNUSABLE as error:
+            except UNUSABLE as error:
                 errors.append(error)
         raise errors[0]
 
@@ -176,91 +177,6 @@ class _Candidates(_Wrapper):
         "Compile every candidate."
         configs = self._candidates(args, kwargs)
         return [self.fn.run(*args, **self._configured(c, args, kwargs | dict(grid=grid, warmup=True))) for c in configs]
-
-# %% ../../nbs/runtime/11_tuning.ipynb #82da0f83
-class _Race:
-    "The timing of some candidates, on one launch's arguments."
-
-    def __init__(self, tuner: Autotuner, args: Sequence[Any], kwargs: dict[str, Any], saved: Snapshot):
-        self.tuner, self.args, self.kwargs, self.saved = tuner, args, kwargs, saved
-        self.watch, self.errors, self.spoke = Stopwatch(saved.device, saved.stream), list[Exception](), time.monotonic()
-        self.changed = [*tuner.restore_value, *tuner.reset_to_zero]
-
-    def progress(self, doing: str, done: int, count: int) -> None:
-        if time.monotonic() - self.spoke > 2:
-            print(f"kernelnb: tuning {self.tuner.__name__}: {doing} {done + 1} of {count}", file=sys.stderr, flush=True)
-            self.spoke = time.monotonic()
-
-    def build(self, configs: list[Config]) -> None:
-        tuner, pending = self.tuner, list[Future]()
-        with compiling_threads(16) as threads:
-            for index, config in enumerate(configs):
-                self.progress("compiling", index, len(configs))
-                try:
-                    compiled = tuner.fn.run(
-                        *self.args, **tuner._configured(config, self.args, self.kwargs | dict(warmup=True))
-                    )
-                except _UNUSABLE:
-                    continue
-                self.changed += [name for name in compiled.metadata.written if name not in self.changed]
-                pending.append(threads.submit(compiled.asm.__getitem__, self.saved.device.stage))
-            for index, future in enumerate(pending):
-                self.progress("assembling", index, len(pending))
-                future.exception()  # which comes up again when the candidate is run
-
-    def prepare(self) -> None:
-        self.saved.rewind(name for name in self.changed if name not in self.tuner.reset_to_zero)
-        self.saved.zero(self.tuner.reset_to_zero)
-
-    def once(self, config: Config) -> None:
-        tuner, failure = self.tuner, None
-        kwargs = tuner._configured(config, self.args, self.kwargs)
-        named = dict(zip(tuner.arg_names, self.args), **kwargs)
-        if tuner.pre_hook:
-            tuner.pre_hook(named)
-        try:
-            tuner.fn.run(*self.args, **kwargs)
-        except Exception as error:
-            failure = error
-            raise
-        finally:
-            if tuner.post_hook:
-                tuner.post_hook(named, exception=failure)
-
-    def time(self, config: Config) -> list[float]:
-        "The median, and the 20th and 80th percentiles, in milliseconds."
-        tuner = self.tuner
-        try:
-            if tuner.do_bench:
-                times = tuner.do_bench(lambda: self.prepare() or self.once(config), quantiles=(0.5, 0.2, 0.8))  # type: ignore[func-returns-value]
-                return np.atleast_1d(times).tolist()
-            times = self.watch.measure(
-                functools.partial(self.once, config), tuner.num_warmups, tuner.num_reps, self.prepare
-            )
-            return [statistics.median(times), *np.quantile(times, (0.2, 0.8)).tolist()]
-        except _UNUSABLE as error:
-            self.errors.append(error)
-            return [math.inf] * 3
-
-# %% ../../nbs/runtime/11_tuning.ipynb #be1a08c1
-def _race(
-    tuner: Autotuner, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any], saved: Snapshot
-) -> list[list[float]]:
-    race, timings = _Race(tuner, args, kwargs, saved), []
-    try:
-        saved.keep(saved.views if any(config.pre_hook for config in configs) else ())
-        race.build(configs)
-        saved.keep(race.changed)
-        for index, config in enumerate(configs):
-            race.progress("timing", index, len(configs))
-            timings.append(race.time(config))
-    finally:
-        saved.restore(saved.views)
-        saved.device.synchronize()
-        saved.copies, race.watch.flush = {}, None  # now, and not in some later collection during a graph's capture
-    if len(race.errors) == len(configs):
-        raise race.errors[0]
-    return timings
 
 # %% ../../nbs/runtime/11_tuning.ipynb #13d6edfa
 class Autotuner(_Candidates):
@@ -289,20 +205,20 @@ class Autotuner(_Candidates):
         self.cache_results = cache_results or not (do_bench or pre_hook or post_hook)
         self.cache: dict[Any, Config] = {}
         self.configs_timings: dict[Config, list[float]] = {}
+        self._positions = {name: at for at, name in enumerate(arg_names)}
         self._blind: dict[Any, Any] = {}  # for each key whose choice was not timed, where that was
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args), **kwargs)
-        given = [named[name] for name in self.keys if name in named]
-        key = (*map(_hashable, given), *[_spelling(v.dtype) for v in named.values() if hasattr(v, "dtype")])
-        config = self.cache.get(key) if len(self.configs) > 1 else self.configs[0]
-        if config is None or key in self._blind:
+        if len(self.configs) == 1:
+            config = self.configs[0]
+        elif (config := self.cache.get(key := self._key(args, kwargs))) is None or (self._blind and key in self._blind):  # type: ignore[assignment]
             with blaming_the_caller():
+                named = dict(zip(self.arg_names, args), **kwargs)
                 views = dict(pair for name, value in named.items() for pair in views_in(name, value))
                 device = device_for(call := Call(named, {}, views))
                 stream = streams_for(call, device)[0]() if device else 0
                 if device and not kwargs.get("warmup") and not device.is_capturing(stream):
-                    config = self._tune(key, args, kwargs, Snapshot(device, stream, views))
+                    config = self._tune(key, args, kwargs, stream)
                 elif config is None or self._blind[key] != (device or simulated_target()):
                     self.best_config, result = self._first(self.fn.run, args, kwargs)
                     self._blind[key], self.cache[key] = device or simulated_target(), self.best_config
@@ -310,19 +226,21 @@ class Autotuner(_Candidates):
         self.best_config = config
         return self.fn.run(*args, **self._configured(config, args, kwargs))
 
-    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], saved: Snapshot) -> Config:
+    def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        "The arguments named in `keys`, and the element type of each array. Every launch makes this."
+        key, positions = [], self._positions
+        for name in self.keys:
+            at = positions.get(name, len(args))
+            if (value := args[at] if at < len(args) else kwargs.get(name, MISSING)) is not MISSING:
+                key.append(value if type(value) is int else _hashable(value))
+        for value in (*args, *kwargs.values()):
+            if type(value) not in _WITHOUT_DTYPE and (dtype := getattr(value, "dtype", None)) is not None:
+                key.append(_spelling(dtype))
+        return tuple(key)
+
+    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], stream: int) -> Config:
         configs, start = self._candidates(args, kwargs), time.perf_counter()
-        name = _name_on_disk(self.kernel, configs, key, saved.device)
-        if len(configs) == 1:
-            timings = [[math.nan] * 3]
-        elif self.cache_results and (found := cache.load(name, "timings")):
-            timings = json.loads(found)
-        else:
-            timings = _race(self, configs, args, kwargs, saved)
-            if self.pre_hook:
-                self.pre_hook(dict(zip(self.arg_names, args), **kwargs), reset_only=True)
-            if self.cache_results:
-                cache.store(name, "timings", json.dumps(timings).encode())
+        timings = _timings(self, configs, key, args, kwargs, stream) if len(configs) > 1 else [[math.nan] * 3]
         self.configs_timings, self.bench_time = dict(zip(configs, timings)), time.perf_counter() - start
         self.cache[key] = configs[timings.index(min(timings))]
         self._blind.pop(key, None)
@@ -330,20 +248,63 @@ class Autotuner(_Candidates):
 
 # %% ../../nbs/runtime/11_tuning.ipynb #602d666d
 _spelling = functools.cache(str)
+_WITHOUT_DTYPE = {int, float, bool, str, tuple, type(None), types.FunctionType}
 
 
 def _hashable(value: Any) -> Any:
     "An array in a key stands for its shape."
-    return (
-        value
-        if type(value) is int
-        else tuple(getattr(value, "shape", ())) or (tuple(value) if isinstance(value, list) else value)
-    )
+    return tuple(getattr(value, "shape", ())) or (tuple(value) if isinstance(value, list) else value)
 
 
-def _name_on_disk(kernel: KernelFunction, configs: list[Config], key: Any, device: Device) -> str:
-    described = repr((key, [config.all_kwargs() for config in configs]))
-    return cache.cache_key(cache.compiler_digest(), kernel.src, described, device.name, device.target.name)
+def _entries(
+    tuner: Autotuner, configs: list[Config], args: Any, kwargs: Any, errors: list[Exception]
+) -> Iterator[Entry]:
+    "An entry for each candidate that the front end accepts."
+    for config in configs:
+        try:
+            draft = draft_of(tuner.fn, args, tuner._configured(config, args, kwargs))
+            job = draft.kernel.job(draft.call.descriptions, draft.call.options, draft.device.target)
+            job.front
+            yield Entry(config, draft, job)
+        except UNUSABLE as error:
+            errors.append(error)
+
+
+def _around(tuner: Autotuner, args: Any, kwargs: Any, config: Config, launch: Callable[[], Any]) -> None:
+    named, failure = dict(zip(tuner.arg_names, args), **tuner._configured(config, args, kwargs)), None
+    if tuner.pre_hook:
+        tuner.pre_hook(named)
+    try:
+        launch()
+    except Exception as error:
+        failure = error
+        raise
+    finally:
+        if tuner.post_hook:
+            tuner.post_hook(named, exception=failure)
+
+
+def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> list[Any]:
+    entries = _entries(tuner, configs, args, kwargs, errors := list[Exception]())
+    if (first := next(entries, None)) is None:
+        raise errors[0]
+    device, described = first.draft.device, [config.all_kwargs() for config in configs]
+    name = cache.cache_key(first.job.key, key, described, device.name, times_all())
+    if tuner.cache_results and (found := cache.load(name, "timings")):
+        return json.loads(found)
+    built = compile_all(itertools.chain([first], entries), device.stage, Progress(tuner.__name__))
+    if distinct := [entry for entry in built if not entry.twin and not entry.error]:
+        Race(tuner, distinct, functools.partial(_around, tuner, args, kwargs), stream).run()
+    timed = {id(entry.config): entry.original for entry in built if not entry.original.error}
+    if not timed:
+        raise [*errors, *(entry.original.error for entry in built)][0]  # type: ignore[misc]
+    if tuner.pre_hook:
+        tuner.pre_hook(dict(zip(tuner.arg_names, args), **kwargs), reset_only=True)
+    figures = {at: [entry.score, *np.quantile(entry.times, (0.2, 0.8)).tolist()] for at, entry in timed.items()}
+    timings = [figures.get(id(config), [math.inf] * 3) for config in configs]
+    if tuner.cache_results:
+        cache.store(name, "timings", json.dumps(timings).encode())
+    return timings
 
 
 def autotune(
