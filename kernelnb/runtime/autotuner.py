@@ -264,8 +264,8 @@ def _entries(
         try:
             draft = draft_of(tuner.fn, args, tuner._configured(config, args, kwargs))
             job = draft.kernel.job(draft.call.descriptions, draft.call.options, draft.device.target)
-            job.front
-            yield Entry(config, draft, job)
+            if job.front:  # which runs the front end
+                yield Entry(config, draft, job)
         except UNUSABLE as error:
             errors.append(error)
 

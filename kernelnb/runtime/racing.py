@@ -174,5 +174,5 @@ class Race:
             saved.keep(saved.views if self.hooked else self.written)
             run_rounds(self.entries, functools.partial(self.turn, watch), rounds)
         finally:
-            saved.restore()
+            saved.restore(self.written)
             watch.flush = None  # now, and not in some later collection during a graph's capture

@@ -9,7 +9,7 @@ __all__ = ['FLUSH_BYTES', 'Stopwatch', 'Copy', 'Snapshot']
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,10 +105,12 @@ class Snapshot:
         for _, used, size in self._spans(names):
             self.device.zero(used, size, self.stream)
 
-    def restore(self) -> None:
-        "Undo what was done in place, and free the copies."
-        for (low, high), copy in self.copies.items():
-            if copy.used == low:
-                self.device.copy(low, copy.kept, high - low, self.stream)
+    def restore(self, written: Collection[str]) -> None:
+        "Undo what kernels did in place to the storage of `written`, and hooks to the other arrays. Free the copies."
+        storages = {storage for storage, copy in self.copies.items() if copy.used == storage[0]}
+        in_place = [name for name, view in self.views.items() if view.storage in storages]
+        self.rewind(name for name in in_place if name not in written)
+        for low, high in {self.views[name].storage for name in in_place if name in written}:
+            self.device.copy(low, self.copies[low, high].kept, high - low, self.stream)
         self.device.synchronize()
         self.copies = {}

@@ -15,6 +15,7 @@ from kernelnb.base.errors import LaunchError
 from kernelnb.kernels.gallery import CASES
 from kernelnb.runtime.jit import JITFunction
 from kernelnb.runtime.places import get_device
+from kernelnb.runtime.racing import Race
 from kernelnb.tools.tensor_descriptor import TensorDescriptor
 
 pytestmark = pytest.mark.gpu
@@ -227,6 +228,79 @@ def test_tuning_times_restores_and_remembers():
     assert second.configs_timings == first.configs_timings  # read from the disk
 
 
+def test_tuning_merges_candidates_with_the_same_code(monkeypatch):
+    turns, turn = [], Race.turn
+    monkeypatch.setattr(Race, "turn", lambda race, watch, entry, n: turns.append(entry) or turn(race, watch, entry, n))
+    configs = [triton.Config(dict(BLOCK=block), num_stages=stages) for block in (256, 512) for stages in (1, 2, 3)]
+    tuner, x = triton.autotune(configs, ["n"])(add), to_device(np.ones(200, np.float32))
+    tuner[(1,)](x, x, x, 200)
+    assert (x.numpy() == 2).all() and len(set(turns)) == 2 and len(tuner.configs_timings) == 6
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_tuning_keeps_what_others_write_beside_a_slice(hooked, monkeypatch):
+    whole, x, device = to_device(np.ones(256, np.float32)), to_device(np.ones(128, np.float32)), get_device()
+    part, turn = Interface(whole, shape=(128,)), Race.turn
+    part.base = whole
+    monkeypatch.setattr(Race, "turn", lambda *args: device.zero(whole.view.address + 512, 512) or turn(*args))
+    hook = (lambda named: device.zero(whole.view.address, 4)) if hooked else None  # the slice is then only read
+    configs = [triton.Config(dict(BLOCK=128), num_warps=warps, pre_hook=hook) for warps in (1, 2)]
+    triton.autotune(configs, ["n"])(accumulate)[(1,)](*((x, part) if hooked else (part, x)), 128)
+    assert whole.numpy().tolist() == ([0] + [1] * 127 if hooked else [2] * 128) + [0] * 128
+
+
+@triton.jit
+def meet(arrived, seen):
+    tl.atomic_add(arrived, 1)
+    while tl.atomic_add(arrived, 0) < tl.num_programs(0):
+        pass
+    tl.store(seen + tl.program_id(0), tl.atomic_add(arrived, 0))
+
+
+def test_cooperative_launch(request):
+    arrays = [to_device(np.zeros(size, np.int32)) for size in (1, 1)]
+    count = meet.warmup(*arrays, launch_cooperative_grid=True).launcher(get_device()).capacity
+    for _ in REPEATS:
+        arrived, seen = (to_device(np.zeros(size, np.int32)) for size in (1, count))
+        meet[(count,)](arrived, seen, launch_cooperative_grid=True)
+        assert seen.numpy().tolist() == [count] * count
+    assert not MOCK or request.config.mock_gpu.attributes == {"COOPERATIVE"}
+    with pytest.raises(LaunchError, match=f"all {count + 1} programs resident at once.* holds {count}") as caught:
+        meet[(count + 1,)](arrived, seen, launch_cooperative_grid=True)
+    assert "meet[(count + 1,)]" in str(caught.value)
+
+
+@pytest.mark.skipif(os.environ.get("MOCK_GPU") != "sm_90", reason="looks at what the stand-in driver was asked")
+def test_which_launches_overlap(request):
+    x, gpu = to_device(np.ones(64, np.float32)), request.config.mock_gpu
+    captured, other = Interface(x, stream=0xCA), Interface(x, stream=0xCB)
+    cases = [(x, 1, None, False), (x, 1, True, True), (other, 1, None, False), (captured, 1, None, True)]
+    for array, programs, asked, expected in [*cases, (captured, 1, False, False), (captured, 5, None, False)]:
+        for _ in REPEATS:
+            compiled = add[(programs,)](array, array, array, 8, BLOCK=8, launch_pdl=asked)
+            assert bool(compiled.grep("griddepcontrol.wait")) == expected
+            assert gpu.attributes == ({"PROGRAMMATIC_STREAM_SERIALIZATION"} if expected else set())
+
+
+def test_read_only_array_is_refused_only_if_written():
+    x, out = to_device(np.ones(8, np.float32)), to_device(np.zeros(8, np.float32))
+    fixed = Interface(x, data=(x.view.address, True))
+    for _ in REPEATS:
+        add[(1,)](fixed, Interface(out), Interface(out), 8, BLOCK=8)
+        with pytest.raises(LaunchError, match="`out`, which is read-only"):
+            add[(1,)](Interface(out), Interface(out), fixed, 8, BLOCK=8)
+    assert out.numpy()[0] == 3 and x.numpy()[0] == 1
+
+
+def test_a_compiled_kernel_launches_by_plan(general_launches):
+    x = to_device(np.ones(8, np.float32))
+    compiled = add[(1,)](x, x, x, 8, BLOCK=8, num_warps=2)
+    for _ in REPEATS:
+        general_launches.clear()
+        assert compiled[(1, 1, 1)](x, x, x, 8) is compiled is compiled[(1,)](x, x, x, 8, 8)
+    assert x.numpy()[0] == 128 and not general_launches
+
+
 def test_queries_and_do_bench():
     driver, x = triton.runtime.driver.active, to_device(np.ones(8, np.float32))
     assert str(driver.get_current_target().arch) == get_device().target.name.removeprefix("sm_")
@@ -327,6 +401,14 @@ def test_torch_types(torch, name):
         assert torch.equal(out, x + x)
 
 
+def test_torch_lazy_negation_does_not_follow_a_plan(torch):
+    pair, out = torch.tensor([1 + 2j], device=DEVICE), torch.zeros(1, device=DEVICE)
+    for _ in REPEATS:
+        add[(1,)](pair.imag, out, out, 1, BLOCK=1)
+    with pytest.raises(LaunchError, match="resolve_neg"):
+        add[(1,)](pair.conj().imag, out, out, 1, BLOCK=1)
+
+
 def test_autograd_function(torch):
     class Double(torch.autograd.Function):
         @staticmethod
@@ -394,3 +476,52 @@ def test_dlpack_pinned_memory_and_cupy(torch):
         for _ in REPEATS:
             add[(1,)](y, y, y, 8, BLOCK=8)
         assert float(y.sum()) == 64
+
+
+@triton.jit
+def stir(x, y, out, n, shift, ROUNDS: tl.constexpr):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    value = tl.load(x + (i + shift) % n) + tl.load(y + i)
+    if ROUNDS:
+        for k in range(ROUNDS):
+            value += tl.load(y + (i + k * 1024) % n)
+    tl.store(out + i, tl.sin(value))
+
+
+@hardware
+def test_random_chains_give_the_same_bits_with_and_without_overlap(torch):
+    def chain(arrays, seed, **options):
+        random, variants = np.random.default_rng(seed), []
+        for _ in range(400):
+            x, y, out = (arrays[at] for at in random.permutation(4)[:3])
+            if (kind := random.integers(4)) == 0:
+                torch.sub(x, y, out=out)
+            else:
+                shift, rounds = 2 * int(random.integers(1, n // 2)) + 1, 7 * (kind == 1).item()
+                variants.append(stir[(n // 1024,)](x, y, out, n, shift, rounds, **options))
+        return {variant.metadata.overlapped for variant in variants}
+
+    for seed, n in enumerate([2**10, 2**14, 2**17, 2**20]):
+        plain = torch.randn(4, n, device="cuda")
+        eager, replayed = ([row.clone() for row in plain] for _ in range(2))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            assert chain(replayed, seed) == {get_device().target.has("dependent_launch")}
+        for _ in range(5):
+            assert chain(plain, seed, launch_pdl=False) == {False}
+            chain(eager, seed, launch_pdl=True), graph.replay()
+            assert torch.equal(plain, torch.stack(eager)) and torch.equal(plain, torch.stack(replayed))
+
+
+@hardware
+def test_jax_arrays_are_ready_and_never_written(torch):
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX has no GPU")
+    slow = jax.jit(lambda a, v: jax.lax.fori_loop(0, 50, lambda _, m: m @ a, a)[0, :128] * 0 + v)
+    identity, out = jax.numpy.eye(2048), torch.zeros(128, device="cuda")
+    for value in (1.0, 2.0, 3.0, 4.0):
+        add[(1,)](x := slow(identity, value), x, out, 128, BLOCK=128)
+        assert (out == 2 * value).all()
+    for dtype in ("float32", "bfloat16"):
+        with pytest.raises(LaunchError, match="read-only"):
+            add[(1,)](out, out, x.astype(dtype), 128, BLOCK=128)

@@ -191,7 +191,8 @@ class Cuda(Gpu):
         config = driver.CUlaunchConfig(config)
         sizes = [getattr(config, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"]
         shared = config.sharedMemBytes
-        self.attributes = {a.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_") for a in config.attrs if a.value.cooperative}
+        listed = [driver.CUlaunchAttribute(words(config.getPtr() + 40, 1)[0] + 72 * n) for n in range(config.numAttrs)]
+        self.attributes = {a.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_") for a in listed if a.value.cooperative}
         self.device()
         need(shared <= self.objects[function]["shared"] and not extra)
         declared = re.findall(r"\.param [^,)]*", re.search(r"\.entry [^)]*\)", self.objects[function]["text"])[0])

@@ -9,6 +9,7 @@ __all__ = ['globaltimer', 'smid', 'num_warps', 'num_threads', 'gdc_wait', 'gdc_l
 import sys
 
 from ...base.types import int32, int64
+from ...ir import ops
 from . import libdevice
 from ..hints import inline_asm_elementwise
 from ..tensors import current, tensor
@@ -35,9 +36,16 @@ def num_threads() -> int:
     return num_warps() * getattr(current().kernel.target, "warp_size", 32)
 
 # %% ../../../nbs/language/extra/00_cuda.ipynb #b88b4dc6
+def _control(action: str) -> None:
+    if (target := current().kernel.target) and target.has("dependent_launch"):
+        current().builder.create(ops.GRID_CONTROL, action=action)
+
+
 def gdc_wait() -> None:
-    "Wait for the kernel launched before this one."
+    "Under `launch_pdl=True`, wait until the kernel launched before this one has ended and its writes are visible."
+    _control("wait")
 
 
 def gdc_launch_dependents() -> None:
-    "Allow the next kernel to start."
+    "Allow the next kernel to start, if it is launched with `launch_pdl=True`."
+    _control("launch_dependents")

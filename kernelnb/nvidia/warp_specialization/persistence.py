@@ -60,6 +60,8 @@ def schedule_programs(kernel: Kernel) -> None:
     # A `while` may be waiting for another program, and a print or an assertion names its block.
     if kernel.find(ops.WHILE, ops.PRINT, ops.ASSERT) or not wants_producer(kernel):
         return
+    if kernel.attrs.get("launch_cooperative_grid"):  # each program must have a block of its own
+        return
     control = [op for op in kernel.walk() if op.has(Trait.LOOP)]
     sources = [value.op for value in backward_slice([value for op in control for value in steering(op)]) if value.op]
     if not any(op.kind is ops.PROGRAM_ID for op in sources):
