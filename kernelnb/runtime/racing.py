@@ -164,7 +164,12 @@ class Race:
         once = functools.partial(self.around, entry.config, launch) if self.hooked else launch
         if not tuner.do_bench:
             return watch.measure(once, 0, length * tuner.num_reps / 40, self.prepare)
-        return np.atleast_1d(tuner.do_bench(lambda: (self.prepare(), once()), quantiles=(0.5, 0.2, 0.8))).tolist()[:1]
+
+        def prepared() -> None:
+            self.prepare()
+            once()
+
+        return np.atleast_1d(tuner.do_bench(prepared, quantiles=(0.5, 0.2, 0.8))).tolist()[:1]
 
     def run(self) -> None:
         "The arrays are put back even if a candidate fails, or the user presses Ctrl-C."

@@ -244,7 +244,7 @@ def test_tuning_keeps_what_others_write_beside_a_slice(hooked, monkeypatch):
     part.base = whole
     monkeypatch.setattr(Race, "turn", lambda *args: device.zero(whole.view.address + 512, 512) or turn(*args))
     hook = (lambda named: device.zero(whole.view.address, 4)) if hooked else None  # the slice is then only read
-    configs = [triton.Config(dict(BLOCK=128), num_warps=warps, pre_hook=hook) for warps in (1, 2)]
+    configs = [triton.Config(dict(BLOCK=128), num_warps=warps, pre_hook=hook) for warps in (1, 2 + 2 * hooked)]
     triton.autotune(configs, ["n"])(accumulate)[(1,)](*((x, part) if hooked else (part, x)), 128)
     assert whole.numpy().tolist() == ([0] + [1] * 127 if hooked else [2] * 128) + [0] * 128
 
