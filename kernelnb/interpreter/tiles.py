@@ -172,4 +172,4 @@ def _assembly(program: Program, op: Op, values: list[Array]) -> None:
 
 
 RULES[ops.PROBE] = lambda program, op, values: values
-RULES[ops.ASSUME] = RULES[ops.BARRIER] = lambda program, op, *operands: None
+RULES[ops.ASSUME] = RULES[ops.BARRIER] = RULES[ops.GRID_CONTROL] = lambda program, op, *operands: None

@@ -10,8 +10,8 @@ __all__ = ['KINDS', 'Rule', 'ADD', 'SUB', 'MUL', 'DIV', 'REM', 'MINIMUM', 'MAXIM
            'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'DOT_ATTRIBUTES',
            'SCALING_ATTRIBUTES', 'WINDOW', 'LOAD', 'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'ACCESS_ATTRIBUTES',
            'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT', 'ASSERT', 'PROBE',
-           'BREAKPOINT', 'declare', 'declare_attributes', 'require', 'alike', 'types_of', 'no_results', 'dot_rule',
-           'access_rule', 'is_access', 'is_bounded']
+           'BREAKPOINT', 'GRID_CONTROL', 'declare', 'declare_attributes', 'require', 'alike', 'types_of', 'no_results',
+           'dot_rule', 'access_rule', 'is_access', 'is_bounded']
 
 # %% ../../nbs/ir/02_ops.ipynb #57dd6fc1
 import math
@@ -408,6 +408,8 @@ declare_attributes(
     names=(tuple, "The Python name of each operand."),
     constants=(tuple, "The name and value of each plain constant in scope."),
 )
+GRID_CONTROL = declare("grid_control", no_results, Trait.OBSERVABLE)
+declare_attributes(GRID_CONTROL, action=(("wait", "launch_dependents"), "Its part in a dependent launch."))
 declare_attributes(
     HINT,
     divisibility=(tuple, "For each axis, a power of two that divides the first element of each run."),

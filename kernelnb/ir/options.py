@@ -30,7 +30,10 @@ class Options(TypedDict, total=False):
     clusters: Annotated[bool, "Blocks may run in clusters.", FLAG]
     limit_grid: Annotated[bool, "The code may rely on a limit to the grid, which each launch checks.", FLAG]
     stage_limit: Annotated[int, "The most stages of any loop.", range(1, 65)]
-    launch_cooperative_grid: Annotated[bool, "Accepted from Triton's launches, if false.", (False,)]
+    launch_cooperative_grid: Annotated[bool, "All programs are resident at once, or the launch is refused.", FLAG]
+    launch_pdl: Annotated[
+        bool, "The kernel starts before the previous one ends. If absent, the launcher decides.", FLAG
+    ]
 
 
 class Metadata(Options, total=False):
@@ -42,6 +45,11 @@ class Metadata(Options, total=False):
     tensor_columns: Annotated[int, "The columns of tensor memory that one block needs."]
     stages: Annotated[int, "The most stages that any loop was given."]
     written: Annotated[list, "The names of the arrays that the kernel may write."]
+    stores_to: Annotated[list, "Those of them from which it visibly derives a pointer to write through."]
+    updated: Annotated[list, "Those of them that it may also read."]
+    may_overlap: Annotated[bool, "The launcher may choose `launch_pdl`."]
+    grid_controls: Annotated[list, "What the start of the kernel must do for a dependent launch, until it is placed."]
+    overlapped: Annotated[bool, "The launch lets the kernel start before the previous one ends."]
     tensor_maps: Annotated[tuple, "How the launcher is to make each TMA descriptor."]
     persistent: Annotated[bool, "Each block loops over programs."]
     grid_arguments: Annotated[bool, "The size of the grid is passed as three more arguments."]

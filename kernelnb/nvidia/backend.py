@@ -25,6 +25,7 @@ from .blackwell.pipelined_dots import keep_tensor_dots_in_flight
 from .blackwell.tcgen05 import select_tcgen05
 from .blackwell.tensor_allocation import allocate_tensor_memory
 from .blackwell.tensor_instructions import TENSOR_MEMORY
+from .dependent_launch import DEPENDENT_LAUNCH, lift_grid_controls, place_grid_controls
 from .division import DIVISION
 from .machine import BASICS, PtxLowering
 from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
@@ -60,6 +61,7 @@ pipeline_loops = Pipeliner(
     afterwards=[lower_bulk_loads],
 )
 PIPELINE: list[Pass | Step] = [
+    Step(lift_grid_controls, when="dependent_launch"),
     Step(claim_scaled_dots, when="tcgen05"),
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,
@@ -91,6 +93,7 @@ PIPELINE: list[Pass | Step] = [
     *CLOSING,
     Step(alternate_warpgroups, when="wgmma"),
     Step(store_by_warpgroups, when="wgmma"),
+    Step(place_grid_controls, when="dependent_launch"),
 ]
 
 
@@ -100,7 +103,7 @@ def passes(target: Target) -> list[Pass]:
 
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
 RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
-RULES |= TENSOR_MEMORY | ROW_COPIES
+RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH
 
 
 def lower(kernel: Kernel) -> str:

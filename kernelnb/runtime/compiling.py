@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['backend', 'standard_passes', 'Front', 'Job', 'run_passes', 'Guard', 'Stages', 'Lines', 'Compilation']
+__all__ = ['COMPILER', 'backend', 'standard_passes', 'Front', 'Job', 'run_passes', 'translate', 'summary_of', 'Guard', 'Stages',
+           'Lines', 'Compilation']
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6de6289e
 import collections
-import contextlib
 import dataclasses
 import functools
 import importlib
@@ -22,11 +22,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from ..amd import toolchain as amd
 from ..analysis.aliasing import ANYWHERE, Aliases
-from ..analysis.effects import writes_of
+from ..analysis.effects import reads_of, writes_of
 from ..base.edits import EDITS, home_of, is_ours
 from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources
 from ..base.targets import Target
@@ -68,6 +68,8 @@ class Front:
     text: str
     watch: Watch
     unused: list[Kernel]  # the IR itself, until the passes take it
+    has_loop: bool
+    summary: bytes | None = None  # of what they made of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +92,8 @@ class Job:
     @functools.cached_property
     def front(self) -> Front:
         with watching() as watch:
-            kernel = build_kernel(self.function, self.descriptions, self.target, self.attrs)
-        return Front(to_text(kernel, locations=True), watch, [kernel])
+            kernel = self.fresh()
+        return Front(to_text(kernel, locations=True), watch, [kernel], any(op.has(Trait.LOOP) for op in kernel.walk()))
 
     @property
     def rules(self) -> Mapping[Any, Any]:
@@ -115,11 +117,18 @@ class Job:
         passes = [f"{home_of(step)}.{name_of(step)}" for step in self.passes]
         return cache.cache_key(self.compiler, self.front.text, passes, rules)
 
-    def build(self) -> Kernel:
-        "The front end's IR, for the caller to edit."
-        with contextlib.suppress(KeyError, IndexError):
-            return vars(self)["front"].unused.pop()
+    def fresh(self) -> Kernel:
         return build_kernel(self.function, self.descriptions, self.target, self.attrs)
+
+    def build(self) -> Kernel:
+        "The front end's IR, for the caller to edit. Values list their users in the order of the text."
+        try:
+            kernel = vars(self)["front"].unused.pop()
+        except (KeyError, IndexError):
+            kernel = self.fresh()
+        for op in kernel.body.flattened():
+            op.set_operands(op.operands)
+        return kernel
 
     def with_options(self, **options: Any) -> Job:
         return dataclasses.replace(self, options=self.options | options)
@@ -146,13 +155,19 @@ def _deepest(kernel: Kernel) -> int:
     return min(max(stages, default=1), kernel.attrs.get("stage_limit", 64))
 
 
-def _written(kernel: Kernel) -> dict[str, list[str]]:
-    "The arrays that the kernel may write, and those among them from which it visibly derives a pointer to write."
-    aliases, pointers = Aliases(kernel), [pointer for op in kernel.walk() for pointer in writes_of(op)]
-    classes = {found for pointer in pointers for found in aliases.classes(pointer)}
-    arrays = [parameter for parameter in kernel.parameters if parameter.alias is not None]
-    written = [p.name for p in arrays if classes & {p.alias, ANYWHERE}]
-    return dict(written=written, stores_to=[p.name for p in arrays if p.alias in classes])
+def _written(kernel: Kernel) -> Any:
+    "The arrays that the kernel may write; those that it visibly writes; and those that it may also read."
+    aliases, arrays = Aliases(kernel), [p for p in kernel.parameters if p.alias is not None]
+    writes, reads = (
+        {found for op in kernel.walk() for pointer in pointers_of(op) for found in aliases.classes(pointer)}
+        for pointers_of in (writes_of, reads_of)
+    )
+    written = [p for p in arrays if writes & {p.alias, ANYWHERE}]
+    return dict(
+        written=[p.name for p in written],
+        stores_to=[p.name for p in written if p.alias in writes],
+        updated=[p.name for p in written if reads & {p.alias, ANYWHERE}],
+    )
 
 
 def run_passes(job: Job) -> Kernel:
@@ -179,8 +194,8 @@ def run_passes(job: Job) -> Kernel:
     return kernel
 
 # %% ../../nbs/runtime/05_compiling.ipynb #722b660b
-_COMPILER = SimpleNamespace(lock=threading.RLock())
-os.register_at_fork(after_in_child=lambda: setattr(_COMPILER, "lock", threading.RLock()))
+COMPILER = SimpleNamespace(lock=threading.RLock())
+os.register_at_fork(after_in_child=lambda: setattr(COMPILER, "lock", threading.RLock()))
 
 
 def _summary(kernel: Kernel, **more: Any) -> bytes:
@@ -193,22 +208,39 @@ def _location(fields: dict[str, Any] | None) -> Location | None:
     return Location(fields["file"], fields["line"], fields["text"], _location(fields["caller"])) if fields else None
 
 
+def _cached(key: str, kind: str, make: Callable[[], bytes]) -> bytes:
+    if (data := cache.load(key, kind)) is None:
+        cache.store(key, kind, data := make())
+    return data
+
+
+def translate(job: Job) -> bytes:
+    "Run the passes and lower what they leave."
+    with COMPILER.lock:
+        kernel = run_passes(job)
+        return _summary(kernel, llir=backend(kernel.chip).lower(kernel))
+
+
+def summary_of(job: Job, translate: Callable[[Job], bytes] = translate) -> bytes:
+    "What is kept of a compilation for a chip: from the disk, or else from `translate`."
+    front, target = job.front, cast(Target, job.target)
+    if (threads := job.attrs["num_warps"] * target.warp_size) > 1024:
+        raise OutOfResources(f"num_warps={job.attrs['num_warps']} is {threads} threads, and {target} allows 1024")
+
+    def make() -> bytes:
+        POOL.prepare((nvidia if target.vendor == "nvidia" else amd).recipe(target).flags)
+        return translate(job)
+
+    front.summary = front.summary or (make() if job.additions else _cached(job.key, "json", make))
+    return front.summary
+
+
 def _compile(job: Job) -> tuple[bytes, Kernel | None]:
-    if job.target is None:
-        with _COMPILER.lock:
-            kernel = run_passes(job)
-        return _summary(kernel), kernel
-    if (threads := job.attrs["num_warps"] * job.target.warp_size) > 1024:
-        raise OutOfResources(f"num_warps={job.attrs['num_warps']} is {threads} threads, and {job.target} allows 1024")
-    standard = not job.additions
-    if (summary := cache.load(job.key, "json") if standard else None) is None:
-        POOL.prepare((nvidia if job.target.vendor == "nvidia" else amd).recipe(job.target).flags)
-        with _COMPILER.lock:
-            kernel = run_passes(job)
-            summary = _summary(kernel, llir=backend(job.target).lower(kernel))
-        if standard:
-            cache.store(job.key, "json", summary)
-    return summary, None
+    if job.target:
+        return summary_of(job), None
+    with COMPILER.lock:
+        kernel = run_passes(job)
+    return _summary(kernel), kernel
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6d5bbf7b
 class Guard:
@@ -250,12 +282,6 @@ class Stages(Mapping[str, Any]):
         return f"<stages: {', '.join(self)}>"
 
 
-def _cached(key: str, kind: str, make: Callable[[], bytes]) -> bytes:
-    if (data := cache.load(key, kind)) is None:
-        cache.store(key, kind, data := make())
-    return data
-
-
 def _assemble(key: str, ptx: Callable[[], str], target: Target) -> nvidia.Cubin:
     def entry() -> bytes:  # a line of JSON with the assembler's report, and then the cubin
         report = dataclasses.asdict(nvidia.to_cubin(ptx(), target))
@@ -272,7 +298,7 @@ class _Forms:
 
     def __init__(self, job: Job):
         key, (entry, self.ir) = job.key, _compile(job)  # the IR itself is kept only for the interpreter
-        job.front.unused.clear()
+        job.front.unused, job.front.summary = [], None
         self.hash = cache.cache_key(key, entry, str(self.ir)) if job.additions else key
         summary, self.name, self.target = json.loads(entry), job.function.__name__, job.target
         attrs, self._asked, self.guard = summary["attrs"], job, Guard(job)
@@ -281,7 +307,7 @@ class _Forms:
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
         usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
-        usual["grid_limit"] = 2**31 - 1
+        usual |= dict(grid_limit=2**31 - 1, launch_cooperative_grid=False, may_overlap=False, overlapped=False)
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)

@@ -6,11 +6,12 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['T', 'device_for', 'streams_for', 'blaming_the_caller', 'KernelInterface', 'Compilable', 'JITFunction', 'jit',
-           'MockTensor', 'TensorWrapper', 'constexpr_function', 'reinterpret']
+__all__ = ['T', 'DRAFTING', 'device_for', 'streams_for', 'blaming_the_caller', 'KernelInterface', 'start', 'Draft', 'draft_of',
+           'Compilable', 'JITFunction', 'jit', 'MockTensor', 'TensorWrapper', 'constexpr_function', 'reinterpret']
 
 # %% ../../nbs/runtime/08_jit.ipynb #06885a69
 import contextlib
+import contextvars
 import functools
 import importlib
 import linecache
@@ -33,7 +34,7 @@ from ..language.frontend.source import KernelFunction
 from ..language.watching import constant_key
 from .arrays import HOST, NOWHERE, TORCH, MockTensor, TensorWrapper, host_region, reinterpret, to_device  # noqa: F401
 from .compiling import Guard, Job, standard_passes
-from .launching import CompiledKernel, packable, three_sizes
+from .launching import CompiledKernel, Grid, packable, three_sizes
 from .places import current_stream, get_device, has_gpu, simulated_target, torch_stream
 from .shortcuts import Shortcut
 from .specialise import Call, specialise
@@ -129,6 +130,60 @@ def _stand_in(value: Any) -> Any:
     is_numpy = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
     return MockTensor(value) if is_numpy or type(value) is getattr(sys.modules.get("torch"), "dtype", None) else value
 
+# %% ../../nbs/runtime/08_jit.ipynb #7c740ef9
+def start(compiled: CompiledKernel, call: Call, device: Device | None, sizes: Grid) -> CompiledKernel:
+    "Launch a grid that is not empty, on a GPU or on the host. Returns the variant that ran."
+    if device:
+        _check_writable(call, compiled)
+    if compiled.metadata.prints:
+        return _launch_and_print(compiled, call, device, sizes)
+    values = list(call.values.values())
+    if device is None:
+        return compiled.run_on_host(sizes, values, [host_region(*pair) for pair in call.views.items()])
+    find_stream, others = streams_for(call, device)
+    for other in (others := others - {stream := find_stream()}):
+        device.wait(stream, device.record(other))
+    result = compiled.launcher(device).launch(*sizes, stream, tuple(map(packable, values, compiled.parameter_types)))
+    for other in others:
+        device.wait(other, device.record(stream))
+    if any(view.lent for view in call.views.values()) and not device.is_capturing(stream):
+        device.synchronize()
+    return result
+
+
+def _is_repeatable(compiled: CompiledKernel, call: Call, device: Device) -> bool:
+    views = call.views.values()
+    narrow = any(type.is_floating() and type.bits < 32 for type in compiled.parameter_types)
+    special = any(view.lent for view in views) or any(call.views[p].read_only for p in compiled.metadata.stores_to)
+    here = {view.device for view in views} == {device.index} and not streams_for(call, device)[1]
+    return here and not (narrow or special or compiled.metadata.prints)
+
+# %% ../../nbs/runtime/08_jit.ipynb #07030f43
+DRAFTING = contextvars.ContextVar("drafting", default=False)
+
+
+class Draft(BaseException):
+    "A launch that has been described, and no more."
+
+    def __init__(self, kernel: Any, call: Call, device: Any, grid: Any):
+        self.kernel, self.call, self.device, self.grid = kernel, call, device, grid
+
+    @functools.cached_property
+    def sizes(self) -> Grid:
+        return three_sizes(self.grid(dict(self.call.arguments)) if callable(self.grid) else self.grid)
+
+
+def draft_of(kernel: Any, args: Any, kwargs: dict[str, Any]) -> Draft:
+    "What `kernel.run(*args, **kwargs)` would launch."
+    token = DRAFTING.set(True)
+    try:
+        kernel.run(*args, **kwargs | dict(warmup=True))
+    except Draft as draft:
+        return draft.with_traceback(None)
+    finally:
+        DRAFTING.reset(token)
+    raise LaunchError(f"{kernel!r} cannot be tuned, since its `run` does not call that of the kernel inside")
+
 # %% ../../nbs/runtime/08_jit.ipynb #34731fa5
 class Compilable(KernelFunction):
     "A kernel function, and its variants."
@@ -172,15 +227,19 @@ class Compilable(KernelFunction):
         passes = self.passes(target) if target else tuple(standard_passes(None))
         return Job(self, descriptions, dict(debug=self.debug) | options, target, passes)
 
+    def variant_for(self, job: Job) -> CompiledKernel:
+        if job.additions or not (compiled := self.variants.get(job.key)):
+            compiled = CompiledKernel(job)
+            self.variants[compiled.hash] = compiled
+        return compiled
+
     def _guarded(self, descriptions: Any, options: Any, target: Target | None) -> tuple[CompiledKernel, Guard]:
         asked = descriptions, *options.items(), self.debug, standard_passes(target)
         key = constant_key(asked), target
         if (known := self._known.get(key)) and known[1].holds():
             return known[:2]
         job = self.job(descriptions, options, target)
-        if job.additions or not (compiled := self.variants.get(job.key)):
-            compiled = CompiledKernel(job)
-            self.variants[compiled.hash] = compiled
+        compiled = self.variant_for(job)
         guard = compiled.guard if compiled.job is job and self._pipeline is list else Guard(job, self._pipeline)
         if len(self._known) >= 4096:
             self._known.clear()
@@ -238,7 +297,7 @@ class JITFunction(Compilable, KernelInterface[T]):
         self.pre_run_hooks.append(hook)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if type(self) is not JITFunction or self.pre_run_hooks or grid is None:
+        if type(self).run is not _RUN or self.pre_run_hooks or grid is None:
             return super().__getitem__(grid)
         return MethodType(self._entry, grid)
 
@@ -249,6 +308,8 @@ class JITFunction(Compilable, KernelInterface[T]):
             return self._entry(grid, *args, **kwargs)
         with blaming_the_caller():
             device = device_for(call := self.describe(args, kwargs, stand_ins=True))
+            if DRAFTING.get():
+                raise Draft(self, call, device, grid)
             return self.variant(call.descriptions, call.options, self.target_on(device))
 
     @blaming_the_caller()
@@ -258,36 +319,23 @@ class JITFunction(Compilable, KernelInterface[T]):
             raise LaunchError(f"`{absent[0]}` has no memory, so it serves for compiling but not for launching")
         sizes = three_sizes(grid(dict(call.arguments)) if callable(grid) else grid)
         compiled, guard = self._guarded(call.descriptions, call.options, self.target_on(device))
-        values = list(call.values.values())
         if 0 in sizes:
             return compiled
-        if compiled.metadata.prints:
-            return _launch_and_print(compiled, call, device, sizes)
-        if device is None:
-            return compiled.run_on_host(sizes, values, [host_region(*pair) for pair in call.views.items()])
-        launch, (stream, others) = compiled.launcher(device).launch, streams_for(call, device)
-        narrow = any(type.is_floating() and type.bits < 32 for type in compiled.parameter_types)
-        lent = any(view.lent for view in call.views.values())
-        _check_writable(call, compiled)
-        if {view.device for view in call.views.values()} == {device.index} and not (others or narrow or lent):
-            self._plan(shortcut, key, call, guard, launch, stream)
-        for other in others - {stream()}:
-            device.wait(stream(), device.record(other))
-        result = launch(*sizes, stream(), tuple(map(packable, values, compiled.parameter_types)))
-        for other in others - {stream()}:
-            device.wait(other, device.record(stream()))
-        if lent and not device.is_capturing(stream()):
-            device.synchronize()
-        return result
+        if device and _is_repeatable(compiled, call, device):
+            self._plan(shortcut, key, call, guard, compiled.launcher(device).launch, streams_for(call, device)[0])
+        return start(compiled, call, device, sizes)
 
     def _plan(self, shortcut: Shortcut | None, key: Hashable, call: Call, guard: Guard, *how: Any) -> None:
         if shortcut is None:
             shortcut = Shortcut(self, call)
-            if (shortcut.source, shortcut.types) not in self._shortcuts:
-                self._shortcuts.add((shortcut.source, shortcut.types))
+            if (shape := (shortcut.source, shortcut.types, shortcut.rows)) not in self._shortcuts:
+                self._shortcuts.add(shape)
                 self._entry = shortcut.build(self._entry, self._launch)
         elif key is not None and guard.covers_source:
             shortcut.remember(key, call, guard.unchanged, *how)
+
+
+_RUN = JITFunction.run  # indexing goes round `run`, unless someone has replaced it
 
 # %% ../../nbs/runtime/08_jit.ipynb #5b2a7aa0
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 __all__ = ['Grid', 'three_sizes', 'scalar', 'packable', 'argument_layout', 'Launcher', 'CompiledKernel']
 
 # %% ../../nbs/runtime/06_launching.ipynb #6d8cc73b
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -16,14 +17,16 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, cast
 
 import numpy as np
 
-from ..base.devices import Device
-from ..base.errors import LaunchError, ToolchainError
+from ..base.devices import Device, Launch
+from ..base.errors import LaunchError
 from ..base.memory import Region
 from ..base.types import ScalarType
+from ..language.constants import unwrap
 from ..nvidia.tma import launch_maps
 from .compiling import Compilation, Job
 
@@ -74,13 +77,24 @@ def argument_layout(types: Sequence[ScalarType], grid: bool, maps: int) -> tuple
 
 # %% ../../nbs/runtime/06_launching.ipynb #160bcfdc
 def _map_encoder(entry: dict[str, Any], device: Device) -> tuple[Callable[..., Any], Callable[..., bytes | None]]:
-    used = launch_maps.arguments_used(entry)
+    shaping = launch_maps.arguments_used(*entry["sizes"], *entry["strides"])
+    used = shaping + launch_maps.arguments_used(entry["address"])
+    by_shape: dict[tuple[Any, ...], bytes | None] = {}
 
     @functools.lru_cache(512)
-    def encode(values: Any) -> bytes | None:
-        map = launch_maps.resolve(entry, dict(zip(used, values if len(used) > 1 else [values])))
+    def encode(selected: Any) -> bytes | None:
+        selected = selected if len(used) > 1 else (selected,)
+        values, shape = dict(zip(used, selected)), selected[: len(shaping)]
+        if like := by_shape.get(shape):
+            with contextlib.suppress(ZeroDivisionError, ValueError):
+                if found := launch_maps.moved(like, launch_maps.evaluate(entry["address"], values)):
+                    return found
+        if len(by_shape) >= 512:
+            by_shape.clear()
         with device.current():
-            return launch_maps.encode(map) if map else None
+            made = launch_maps.resolve(entry, values)
+            found = by_shape[shape] = launch_maps.encode(made) if made else None
+        return found
 
     return operator.itemgetter(*used), encode
 
@@ -89,7 +103,7 @@ class Launcher:
     "A kernel that has been loaded onto a GPU."
 
     def __init__(self, compiled: CompiledKernel, device: Device):
-        self.compiled, self.device, self.call, meta = compiled, device, device.launch, compiled.metadata
+        self.compiled, self.device, meta = compiled, device, compiled.metadata
         self.threads, self.shared, self.limit = meta.threads, meta.shared, meta.grid_limit
         image = compiled.asm[device.stage]
         image = image.encode() if isinstance(image, str) else image
@@ -98,17 +112,22 @@ class Launcher:
             compiled.parameter_types, meta.grid_arguments, len(meta.tensor_maps)
         )
         self.maps = [_map_encoder(entry, device) for entry in meta.tensor_maps]
-        self.plain = not (self.maps or meta.grid_arguments or meta.persistent)
+        self.plain = not (self.maps or meta.grid_arguments or meta.persistent or meta.launch_cooperative_grid)
+        self.overlaps_up_to = 2 * self.capacity if meta.may_overlap else 0
         self.buffers: list[tuple[Any, ...]] = []
 
     def _new_buffer(self) -> tuple[Any, ...]:
         room = ctypes.create_string_buffer(self.layout.size + 64)
         skip = -ctypes.addressof(room) % 64
         pack = functools.partial(self.layout.pack_into, memoryview(room).cast("B"), skip)
-        return pack, *self.device.point_at(ctypes.addressof(room) + skip, self.offsets, self.layout.size)
+        meta, buffer = self.compiled.metadata, (ctypes.addressof(room) + skip, self.offsets, self.layout.size)
+        how = Launch(self.function, self.threads, self.shared, *buffer, meta.launch_cooperative_grid, meta.overlapped)
+        return pack, self.device.starter(how)
 
     def launch(self, x: int, y: int, z: int, stream: int, values: tuple[Any, ...]) -> CompiledKernel:
         "Start a grid that is not empty. Returns the variant that ran."
+        if stream and x * y * z <= self.overlaps_up_to and self.device.is_capturing(stream):
+            return self.compiled.overlapping.launcher(self.device).launch(x, y, z, stream, values)
         if not self.plain or x | y | z > self.limit:
             maps, meta = [], self.compiled.metadata
             for select, encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
@@ -118,29 +137,32 @@ class Launcher:
             values = (*values, x, y, z, *maps) if meta.grid_arguments else (*values, *maps)
             if meta.persistent:
                 x, y, z = min(_programs((x, y, z)), self.capacity), 1, 1
+            if meta.launch_cooperative_grid and x * y * z > self.capacity:
+                raise LaunchError(
+                    f"a cooperative launch needs all {x * y * z} programs resident at once, and {self.device.name} "
+                    f"holds {self.capacity} of `{meta.name}`; launch fewer, and let each loop over its work"
+                )
         try:
-            buffer = self.buffers.pop()
+            pack, start = buffer = self.buffers.pop()
         except IndexError:
-            buffer = self._new_buffer()
-        pack, pointers, extra, _ = buffer
+            pack, start = buffer = self._new_buffer()
         pack(*values)
-        if self.call(self.function, x, y, z, self.threads, 1, 1, self.shared, stream, pointers, extra)[0]:
-            self._retry((x, y, z), stream, pointers, extra)
+        if start(x, y, z, stream):
+            self._retry(start, (x, y, z), stream)
         self.buffers.append(buffer)
         return self.compiled
 
-    def _retry(self, grid: Grid, *rest: Any) -> None:
+    def _retry(self, start: Callable[..., int], grid: Grid, stream: int) -> None:
         "A refused launch may only lack a context. If it is refused again, say why."
         if any(size > limit for size, limit in zip(grid, self.device.grid_limits)):
             raise LaunchError(
                 f"the grid {grid} exceeds the GPU's limits, {self.device.grid_limits}; put the longest axis first"
             )
-        try:
-            with self.device.current():
-                self.device.check(self.call(self.function, *grid, self.threads, 1, 1, self.shared, *rest))
-        except ToolchainError as error:
-            hint = "Faults are reported late, so an earlier kernel may be the cause; on host arrays, all is checked"
-            raise LaunchError(f"`{self.compiled.name}` could not be launched: {error.message}. {hint}") from None
+        with self.device.current():
+            if status := start(*grid, stream):
+                hint = "Faults are reported late, so an earlier kernel may be the cause; on host arrays, all is checked"
+                problem = f"the driver reports {self.device.explain(status)}"
+                raise LaunchError(f"`{self.compiled.name}` could not be launched: {problem}. {hint}")
 
 
 def _programs(grid: Grid) -> int:
@@ -185,17 +207,26 @@ class CompiledKernel(Compilation):
 
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         "Launch with this variant's options. Its `constexpr` arguments may be left out."
-        function: Any = self.job.function
+        return MethodType(self._relaunch, grid)
 
-        def launch(*args: Any) -> CompiledKernel:
-            if len(args) == len(function.params) - len(function.constexprs):
-                given = iter(args)
-                args = tuple(
-                    d if f.is_constexpr else next(given) for f, d in zip(function.params, self.job.descriptions)
-                )
-            return function[grid](*args, **{k: v for k, v in self.job.options.items() if k not in function.arg_names})
+    @functools.cached_property
+    def _relaunch(self) -> Callable[..., CompiledKernel]:
+        function: Any = self.job.function
+        options = {k: v for k, v in self._asked.options.items() if k not in function.arg_names}
+        options = {k: v for k, v in options.items() if k != "debug" or v != function.debug}
+        constants = tuple(unwrap(self.job.descriptions[at]) for at in function.constexprs)
+        places = [at for at in range(len(function.params)) if at not in function.constexprs]
+        count, order = len(places), places + function.constexprs
+        arrange = tuple if order == sorted(order) else operator.itemgetter(*map(order.index, range(len(order))))
+
+        def launch(grid: Any, *args: Any) -> CompiledKernel:
+            return function._entry(grid, *(arrange(args + constants) if len(args) == count else args), **options)
 
         return launch
+
+    @functools.cached_property
+    def overlapping(self) -> CompiledKernel:
+        return CompiledKernel(self.job.with_options(launch_pdl=True))
 
     def _init_handles(self) -> None:
         "Triton's users call this before they read `n_regs`, which here needs no GPU."

@@ -8,47 +8,59 @@ __all__ = ['selector', 'Writer', 'Shortcut']
 # %% ../../nbs/runtime/07_shortcuts.ipynb #49953f44
 import contextlib
 import functools
-import itertools
 import operator
 import struct
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from ..base.errors import KernelError
+from ..base.types import Type
 from ..language.frontend.source import KernelFunction
 from ..language.watching import MISSING, SIMPLE, constant_key
 from .arrays import is_torch_tensor, view_of
 from .launching import three_sizes
-from .specialise import Call, alias_classes, is_constant, parts
+from .scanning import scanner, tensor_reader
+from .specialise import Call, is_constant, parts
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #94080161
-def selector(paths: list[str], wanted: list[str]) -> Callable[..., tuple[Any, ...]] | None:
-    "The function from the values at `paths` to those at `wanted`, unless they are the same."
-    if wanted == paths:
-        return None
+def selector(paths: list[str], wanted: list[str]) -> Callable[..., tuple[Any, ...]]:
+    "The function from the values at `paths` to those at `wanted`."
     positions = [paths.index(path) for path in wanted]
-    return operator.itemgetter(*positions) if len(positions) > 1 else lambda values: tuple(values[i] for i in positions)
+    first = positions[0] if positions else 0
+    return operator.itemgetter(*positions if len(positions) > 1 else [slice(first, first + len(positions))])
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #5c092030
 class Writer:
     "The source of one shortcut, in pieces. `$` stands for the prefix of our names."
 
     def __init__(self, call: Call):
-        self.call, self.types = call, list[type]()
+        self.call, self.types, self.rows = call, list[type](), list[tuple[type, str]]()
         self.guards, self.statements, self.key = list[str](), list[str](), list[str]()
-        self.values: dict[str, str] = {}  # by path
-        self.ranges: list[tuple[str, str]] = []
+        self.scanned: dict[str, str] = {}  # by path
+
+    def scan(self, path: str, kind: type, reader: str, expression: str = "") -> None:
+        self.rows.append((kind, reader))
+        self.scanned[path] = expression or path
 
     def add(self, path: str, value: Any, constant: bool) -> None:
+        kind, constant = type(value), constant or is_constant(value)
+        if reader := _reader(value, constant):
+            return self.scan(path, kind, reader)
         self.guards.append(f"$type({path}) is $type{len(self.types)}")
-        self.types.append(type(value))
-        if constant or is_constant(value):
+        self.types.append(kind)
+        if constant:
             self.key.append(path if isinstance(value, SIMPLE) else f"$constant_key({path})")
         elif path in self.call.views:
-            self.add_array(path, value)
-        elif (inside := parts(path, value)) is not None:
+            self.statements.append(f"{(view := f'$view{len(self.rows)}')} = $view_of({path})")
+            self.key.append(f"{view}[3:6], {view}[7:]")
+            self.scan(path, tuple, "view", f"({view}.address, *{view}.storage)")
+        elif (inside := parts(path, value)) is None:
+            number = float if isinstance(value, (float, np.floating)) else int
+            self.scan(path, number, "passed" if number is float else "integer", f"${number.__name__}({path})")
+        else:
             if isinstance(value, tuple):
                 self.guards.append(f"$len({path}) == {len(value)}")
             else:
@@ -56,50 +68,37 @@ class Writer:
                 self.key.append(f"$tuple({path}.block_shape), {path}.padding, {path}.round_f32_to_tf32")
             for part in inside:
                 self.add(*part, constant=False)
-        else:
-            self.add_number(path, value)
 
-    def add_number(self, path: str, value: Any) -> None:
-        self.values[path] = n = path
-        if not isinstance(value, (int, float)):
-            self.values[path] = n = f"$n{len(self.values)}"
-            self.statements.append(f"{n} = {path}.item()")
-        if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
-            wide = f"({n} & -{n} & 15, {n} >> 31 in (0, -1), {n} >> 63)"
-            self.key.append(f"-1 if {n} == 1 else {n} & -{n} & 15 if 0 <= {n} <= 0x3FFFFFFF else {wide}")
 
-    def add_array(self, path: str, value: Any) -> None:
-        address, low, high, size, view = (f"${name}{len(self.ranges)}" for name in "address low high size view".split())
-        if is_torch_tensor(value):
-            self.statements.append(f"{address} = {path}.data_ptr(); {size} = $len({view} := {path}.untyped_storage())")
-            self.statements.append(f"{low} = {view}.data_ptr(); {high} = {low} + {size}")
-            self.key.append(f"{path}.dtype, {path}.get_device(), {path}.is_neg(), {address} & 15 | {size} >> 31 << 4")
-        else:
-            self.statements.append(f"{view} = $view_of({path}); {address}, $_, ({low}, {high}) = {view}[:3]")
-            self.key.append(f"{view}[3:6], {view}[7:], {address} & 15, {high} - {low} >> 31")
-        self.values[path] = address
-        self.ranges.append((low, high))
-
-    def overlaps(self) -> list[str]:
-        "For a few arrays, comparing each pair is quicker than sorting."
-        if len(self.ranges) > 10:
-            return [f"$alias_classes([{', '.join(f'({low}, {high})' for low, high in self.ranges)}])"]
-        return [f"{a} < {d} and {c} < {b}" for (a, b), (c, d) in itertools.combinations(self.ranges, 2)]
+def _reader(value: Any, constant: bool) -> str | None:
+    "The scanner's reader that can take this argument as it is."
+    if value is None or (constant and isinstance(value, (bool, Type))):
+        return "identity"
+    if type(value) is int:
+        return "constant" if constant and abs(value) < 2**63 else None if constant else "integer"
+    if constant:
+        return None
+    if is_torch_tensor(value) and type(value).data_ptr is sys.modules["torch"].Tensor.data_ptr and tensor_reader():
+        return "tensor"
+    return "passed" if type(value) in (float, bool) else None
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #1a78eaa0
 _TEMPLATE = """\
 def launch($grid, /, {parameters}*$extra, **$options):
-    if $extra or not ({guards}):
-        return $previous($grid, {names}*$extra, **$options)
-    $key = None
+    $key = $found = $plan = None
     try:
-        {statements}
-        $key = ({key}, $tuple($options.items()) if $options else ())
-        $unchanged, $launch, $stream, $select, $_ = $plans[$key]
+        if not $extra{guards}:
+            $found = False
+            {statements}
+            if $found := $scan({scanned}):
+                $plan = $plans.get($key := ($found[-1], {key}*$options, *$options.values()))
     except $Exception:
-        $unchanged = $bool
-    if not $unchanged():
+        pass
+    if not ($plan and $plan[0]()):
+        if $found is None:
+            return $previous($grid, {names}*$extra, **$options)
         return $general($grid, ({names}), $options, $key)
+    $_, $launch, $stream, $select, $_ = $plan
     $x, $y, $z = None, 1, 1
     if $type($grid) is $tuple or $callable($grid) and $type($grid := $grid({{{by_name}}})) is $tuple:
         if $len($grid) == 1:
@@ -112,13 +111,12 @@ def launch($grid, /, {parameters}*$extra, **$options):
         if not ($type($x) is $type($y) is $type($z) is $int and 0 <= $x | $y | $z <= 0x3FFFFFFF):
             $x, $y, $z = $three_sizes($grid)
         if $x and $y and $z:
-            $values = ({values})
-            return $launch($x, $y, $z, $stream(), $select($values) if $select else $values)
+            return $launch($x, $y, $z, $stream(), $select($found))
     except $misfits:
         pass
     return $general($grid, ({names}), $options, None)
 """
-_HELPERS = (type, len, tuple, int, bool, callable, Exception, constant_key, view_of, alias_classes, three_sizes)
+_HELPERS = (type, len, tuple, int, float, callable, Exception, constant_key, view_of, three_sizes)
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #b4cd5532
 class Shortcut:
@@ -128,7 +126,8 @@ class Shortcut:
         self.function, self.plans, writer = function, dict[Hashable, tuple[Any, ...]](), Writer(call)
         for formal in function.params:
             writer.add(formal.name, call.arguments[formal.name], formal.is_constexpr)
-        self.paths, self.types, names = list(writer.values), tuple(writer.types), function.arg_names
+        self.paths, self.types, self.rows = list(writer.scanned), tuple(writer.types), tuple(writer.rows)
+        names = function.arg_names
         self.prefix = "k_"
         while any(name.startswith(self.prefix) for name in names):
             self.prefix += "_"
@@ -136,10 +135,10 @@ class Shortcut:
             parameters="".join(f"{name}=$default{index}, " for index, name in enumerate(names)),
             names="".join(f"{name}, " for name in names),
             by_name=", ".join(f"{name!r}: {name}" for name in names),
-            guards=" and ".join(writer.guards),
-            statements="\n        ".join(writer.statements),
-            key=",\n                ".join(writer.key + writer.overlaps()),
-            values="".join(f"{value}, " for value in writer.values.values()),
+            guards="".join(f" and {guard}" for guard in writer.guards),
+            statements="; ".join(writer.statements),
+            scanned=", ".join(writer.scanned.values()),
+            key="".join(f"{part}, " for part in writer.key),
         ).replace("$", self.prefix)
 
     def build(self, previous: Callable[..., Any], general: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,6 +147,7 @@ class Shortcut:
         names |= {f"type{index}": type for index, type in enumerate(self.types)}
         names |= {f"default{f.num}": f.default if f.has_default else MISSING for f in self.function.params}
         names |= dict(previous=previous, general=functools.partial(general, self), plans=self.plans)
+        names |= dict(scan=scanner(self.rows), rows=self.rows)
         names["misfits"] = struct.error, OverflowError, KernelError  # which the general path meets again, and explains
         namespace = {self.prefix + name: value for name, value in names.items()}
         exec(compile(self.source, f"<launch {self.function.__name__}>", "exec"), namespace)
