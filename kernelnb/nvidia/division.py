@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ..base.types import float32
 from ..ir import ops
 from ..ir.builder import constant_of
-from ..ir.core import Op
+from ..ir.core import Op, Value
 from ..lower.arithmetic import ARITHMETIC
 from ..lower.emitter import Register, bitcast
 from ..lower.lowering import Lowering, Rules, Tile, literal
@@ -55,11 +55,26 @@ def _is_power_of_two(number: float | None) -> bool:
     return number is not None and abs(math.frexp(number)[0]) == 0.5
 
 
+def _exponential_in(divisor: Value) -> Value | None:
+    "`exp2(x)`, if `divisor` is that plus one."
+    total = divisor.defined_by(ops.ADD)
+    return total["left"] if total and constant_of(total["right"]) == 1 and total["left"].defined_by(ops.EXP2) else None
+
+
+def _logistic(exponential: Register) -> Register:
+    code = exponential.code
+    quarter = literal(code, 0.25, float32)
+    divisor = code.call("float", "llvm.fma", exponential, quarter, quarter)
+    return _times(ptx(code, "rcp.approx.ftz.f32 $0, $1;", divisor, results=["float"], pure=True)[0], quarter)
+
+
 @DIVISION.of(ops.DIV)
 def lower_division(low: Lowering, op: Op) -> Sequence[Tile] | None:
     dividend, divisor = map(constant_of, op.operands)
     if op.result.type.element is not float32 or op.attrs.get("precise") or _is_power_of_two(divisor):
         return ARITHMETIC[ops.DIV](low, op)
+    if dividend == 1 and (exponential := _exponential_in(op["right"])):
+        return [list(map(_logistic, low[exponential]))]
     pairs = zip(low[op["left"]], low[op["right"]])
     if _is_power_of_two(dividend):
         return [[ptx(low.code, "div.full.f32 $0, $1, $2;", *pair, results=["float"], pure=True)[0] for pair in pairs]]
