@@ -79,7 +79,7 @@ def _elements(region: Region, element: ScalarType) -> tuple[int, np.ndarray]:
     return region.address + -region.address % element.bytes, whole.view(_stored_as(element))
 
 
-def _fault(address: int, element: ScalarType, regions: Sequence[Region]) -> ExecutionError:
+def _fault(address: int, element: ScalarType, regions: Sequence[Region], anywhere: bool = False) -> ExecutionError:
     if not regions:
         return ExecutionError(f"an access at address {address:#x}, but the launch has no arrays")
     region = min(regions, key=lambda near: max(near.address - address, address - near.address - near.data.size))
@@ -88,6 +88,9 @@ def _fault(address: int, element: ScalarType, regions: Sequence[Region]) -> Exec
         return ExecutionError(f"a misaligned access of {element} at byte {offset} of `{region.name}`")
     where = f"element {offset // element.bytes} of `{region.name}`, which spans {size} elements of {element}"
     advice = "check the offsets and the mask"
+    if anywhere:
+        advice = "this pointer was read from memory or made from a number, and on the host it reaches only the"
+        advice += " launch's arguments, so pass the array that it points into as one more"
     if region.storage[0] <= address < region.storage[1]:
         advice += f", or if it is meant to leave this slice, pass the whole array that `{region.name}` was cut from"
     return ExecutionError(f"an out-of-bounds access at {where}; {advice}")
@@ -134,5 +137,6 @@ class Memory:
             place.parts += [(region, elements, here, addresses[here] - start >> shift)] if here.any() else []
             lost &= ~here
         if lost.any():
-            raise _fault(int(addresses[lost][0]), element, [region for region, _, _ in reach])
+            anywhere = ANYWHERE in self.origins.get(pointer, ())
+            raise _fault(int(addresses[lost][0]), element, [region for region, _, _ in reach], anywhere)
         return place
