@@ -16,6 +16,7 @@ from ...ir import ops
 from ...ir.builder import Builder, is_inside
 from ...ir.contracts import COALESCED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
+from ...ir.types import TileType
 from ..scalar.simplify import simplify
 from ..scalar.versions import split_versions
 
@@ -82,9 +83,10 @@ def _split(kernel: Kernel, first: Op, scalars: list[Value]) -> Op:
         condition = builder(ops.AND, condition, inside)
     branch = split_versions(first, last or first, condition)
     for op in branch.regions[1].walk():
-        op.attrs |= (
-            {"num_stages": 1} if op.kind is ops.FOR else {"rare": True} if op.kind in (ops.LOAD, ops.STORE) else {}
-        )
+        if op.kind is ops.FOR:
+            op.attrs["num_stages"] = 1
+        elif op.kind in (ops.LOAD, ops.STORE) and isinstance(op["pointer"].type, TileType):  # not through a descriptor
+            op.attrs["rare"] = True
     return branch
 
 
