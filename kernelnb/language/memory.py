@@ -142,6 +142,11 @@ def _access(what: str, pointer: Any, mask: Any, boundary_check: Any = ()) -> tup
         return pointer, None
     mask = convert(mask, int1)
     shape = common_shape(pointer.shape, mask.shape)
+    check(  # each pointer would be written through several times
+        what == "`load`" or math.prod(shape) == math.prod(pointer.shape),
+        f"{what} has pointers of shape {list(pointer.shape)} and a mask of shape {list(mask.shape)}; "
+        "give each element a pointer of its own",
+    )
     return stretch(pointer, shape), stretch(mask, shape) if mask.shape else mask
 
 
