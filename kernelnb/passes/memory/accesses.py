@@ -8,6 +8,7 @@ __all__ = ['EVERY_ARRAY', 'FIRST_THREAD', 'Accesses', 'Place', 'buffer_place', '
 
 # %% ../../../nbs/passes/memory/02_accesses.ipynb #f447fd46
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from ...analysis.assembly import runs_once, writes_memory
 from ...analysis.dominance import enclosing_loop
 from ...analysis.effects import root_of
 from ...analysis.liveness import buffer_roots
+from ...analysis.ranges import Ranges
 from ...ir import machine_ops as machine
 from ...ir import ops
 from ...ir.builder import constant_of, is_inside
@@ -97,6 +99,23 @@ def _residue(offset: Value, length: int, alignment: Callable[[], Alignment]) -> 
     return (number or 0) % length
 
 
+def _is_one_to_one(window: Op, ranges: Ranges) -> bool:
+    "Whether the elements of a window are sure to have different addresses."
+    shape, sizes, strides, offsets = window.attrs["shape"], *map(window.group, ("sizes", "strides", "offsets"))
+    steps = {axis: ranges[strides[axis]] for axis, length in enumerate(shape) if length > 1}
+    if len(steps) == 2:
+        for inner, outer in itertools.permutations(steps):
+            cut = inner in window.attrs.get("upper", ()) and ranges.is_nonnegative(offsets[inner])
+            if cut and steps[inner] == (1, 1) and sizes[inner] is strides[outer]:
+                return True
+    covered = 0
+    for least, most, length in sorted((max(s.low, -s.high), max(-s.low, s.high), shape[a]) for a, s in steps.items()):
+        if least <= covered:
+            return False
+        covered += most * (length - 1)
+    return not window.get("rows")
+
+
 def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hashable:
     if op.by in ("first_thread", "first_warp"):
         return FIRST_THREAD
@@ -105,7 +124,7 @@ def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hash
     if not (window := operand.defined_by(ops.WINDOW)) or op.has(Trait.ASYNCHRONOUS):
         return None
     layout, strides = (op.get("value") or op.result).type.layout, window.group("strides")
-    if not layout or not all(layout.threads) or any(constant_of(stride) == 0 for stride in strides):
+    if not layout or not all(layout.threads) or not _is_one_to_one(window, alignment().ranges):
         return None
     if len(strides) > 1 or not enclosing_loop(op):
         return layout, operand
@@ -140,7 +159,7 @@ class Memory:
 
     def __init__(self, kernel: Kernel):
         self.kernel, self.roots, self.aliases = kernel, buffer_roots(kernel), Aliases(kernel)
-        self.alignment = functools.cache(lambda: Alignment(kernel))  # most kernels never ask
+        self.alignment = functools.cache(lambda: Alignment(kernel))
 
     def places(self, operand: Value) -> Iterator[Place]:
         if isinstance(operand.type, BufferType):
