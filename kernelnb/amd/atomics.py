@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from .machine import OWN_MEMORY, marked, scope_of
 from ..ir import ops
 from ..ir.core import Op
-from ..lower.control import Junction
+from ..lower.atomics import until_swapped, updated
 from ..lower.conversions import exchange, in_order
 from ..lower.emitter import Register, guarded, pack, unpack, vector
 from ..lower.global_memory import lower_atomic, run_width, runs, spread
@@ -25,35 +25,20 @@ def _ordering(op: Op) -> str:
     return f'syncscope("{scope_of(op)}") ' + (op.attrs.get("semantics") or "acq_rel").replace("relaxed", "monotonic")
 
 
-def _updated(op: Op, old: Register, value: Register, expected: Register | None) -> Register:
-    code, type, name = old.code, op["value"].type.element, op.attrs.get("operation")
-    if expected:
-        return code.select(code.compare("eq", pack([old])[0], pack([expected])[0]), value, old)
-    if name in ("min", "max"):
-        function = f"{name}num" if type.is_floating() else "us"[type.is_int_signed()] + name
-        return code.call(old.type, f"llvm.{function}", old, value)
-    return value if name == "xchg" else code.emit(old.type, f"{'f' * type.is_floating()}{name} {old}, {value.name}")
-
-
 def _swap_part(op: Op, pointer: Register, value: Register, expected: Register | None) -> Tile:
     "Update one narrow element, and give its old bits."
     code, part = pointer.code, pack([value])[0].type
     shift = (code.convert("ptrtoint", pointer, "i32") & 3) << 3
     word = code.call(pointer.type, "llvm.ptrmask", pointer, "i64 -4")
-    again, done = Junction(code, "swap"), code.fresh("done")
-    code.do(f"br {again.arrive([[code.constant(0)]])}")
-    ((guess,),) = again.enter()
-    old = code.resize(guess >> shift, part)
-    (new,) = pack([_updated(op, unpack([old], value.type)[0], value, expected)])
-    wanted, failing = (
-        guess ^ code.resize(old ^ new, "i32") << shift,
-        "acquire" if "acq" in _ordering(op) else "monotonic",
-    )
-    outcome = code.emit("{i32, i1}", f"cmpxchg {word}, {guess}, {wanted} {_ordering(op)} {failing}", pure=False)
-    seen, swapped = (code.emit(type, f"extractvalue {outcome}, {i}") for i, type in enumerate(("i32", "i1")))
-    code.do(f"br {swapped}, label %{done}, {again.arrive([[seen]])}")
-    code.start(done)
-    return [old]
+    failing = "acquire" if "acq" in _ordering(op) else "monotonic"
+
+    def attempt(guess: Register) -> Register:
+        old = code.resize(guess >> shift, part)
+        wanted = guess ^ code.resize(old ^ updated(op, old, value, expected), "i32") << shift
+        outcome = code.emit("{i32, i1}", f"cmpxchg {word}, {guess}, {wanted} {_ordering(op)} {failing}", pure=False)
+        return code.emit("i32", f"extractvalue {outcome}, 0")
+
+    return [code.resize(until_swapped(code.constant(0), attempt) >> shift, part)]
 
 # %% ../../nbs/amd/10_atomics.ipynb #a890af62
 ATOMICS = Rules()

@@ -16,7 +16,7 @@ from ..ir import machine_ops, ops
 from ..ir.core import Kernel, Op
 from ..layout.bits import table
 from ..layout.linear import coordinate
-from ..lower.atomics import portable_atomic
+from ..lower.atomics import portable_atomic, until_swapped, updated
 from ..lower.casts import cast
 from ..lower.control import quoted
 from ..lower.conversions import exchange, in_order
@@ -39,6 +39,18 @@ _REDUX = {
 }
 
 # %% ../../nbs/nvidia/01_machine.ipynb #26be143a
+def _swap_half(op: Op, pointer: Register, active: Register, value: Register) -> Register:
+    "Update a 16-bit element by a compare-and-swap of its own two bytes."
+    code, zero = pointer.code, pointer.code.constant(0, "i16")
+    scope, semantics = op.attrs.get("scope") or "gpu", op.attrs.get("semantics") or "acq_rel"
+    text = f"atom.global.{scope}.{semantics}.cas.b16 $0, [$1], $2, $3;"
+
+    def attempt(guess: Register) -> Register:
+        return ptx(code, text, pointer, guess, updated(op, guess, value, None), results=["i16"])[0]
+
+    return unpack(guarded(active, lambda: [until_swapped(zero, attempt)], [zero]), value.type)[0]
+
+
 class PtxLowering(Lowering):
     def __init__(self, kernel: Kernel, rules: Rules):
         super().__init__(kernel, rules)
@@ -67,6 +79,8 @@ class PtxLowering(Lowering):
     ) -> Register:
         scope = {"cta": "block", "sys": ""}.get(op.attrs.get("scope", ""), "device")
         native = instructions.native_atomic(op, pointer, active, value, expected, self.target.has("bulk_copy"))
+        if not native and op["value"].type.element.bits == 16:
+            return _swap_half(op, pointer, active, value)
         return native or portable_atomic(op, pointer, active, value, expected, scope)
 
     def approximate(self, function: str, *operands: Register) -> Register:
