@@ -3983,6 +3983,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                            'kernelnb/passes/access/early_loads.py'),
                                                     'kernelnb.passes.access.early_loads.gather_loads': ( 'passes/access/early_loads.html#gather_loads',
                                                                                                          'kernelnb/passes/access/early_loads.py'),
+                                                    'kernelnb.passes.access.early_loads.is_guard': ( 'passes/access/early_loads.html#is_guard',
+                                                                                                     'kernelnb/passes/access/early_loads.py'),
                                                     'kernelnb.passes.access.early_loads.stops_loads': ( 'passes/access/early_loads.html#stops_loads',
                                                                                                         'kernelnb/passes/access/early_loads.py')},
             'kernelnb.passes.access.grid_limit': { 'kernelnb.passes.access.grid_limit._block_starts': ( 'passes/access/grid_limit.html#_block_starts',

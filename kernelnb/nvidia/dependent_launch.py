@@ -15,6 +15,7 @@ from ..ir.core import Kernel, Op, Trait, Value
 from ..layout.linear import Layout
 from ..lower.global_memory import run_width, runs
 from ..lower.lowering import Lowering, Rules
+from ..lower.shared_memory import is_owner
 from .instructions import ptx, ptx_if
 from ..passes.memory.scratch import layout_of
 
@@ -107,4 +108,4 @@ def lower_grid_control(low: Lowering, op: Op) -> None:
 def lower_prefetch(low: Lowering, op: Op) -> None:
     layout = op.attrs["layout"]
     for run in runs(low, op, layout, run_width(op, layout)):
-        ptx_if(run.active, "prefetch.global.L2 [$0];", run.address)
+        ptx_if(run.active & is_owner(low, layout), "prefetch.global.L2 [$0];", run.address)
