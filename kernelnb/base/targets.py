@@ -54,7 +54,7 @@ def _rdna(name: str, features: str, phase: tuple[int, ...] = ()) -> Target:
     return Target(name, "amd", name, 32, 64 * 1024, frozenset(f"wmma {features}".split()), 32, phase)
 
 # %% ../../nbs/base/02_targets.ipynb #c8da65d0
-_HOPPER = "fp8 bulk_copy stmatrix setmaxnreg dependent_launch"  # what it handed on to later chips
+_HOPPER = "fp8 bulk_copy stmatrix setmaxnreg dependent_launch vector_atomics"  # what it handed on to later chips
 _BLACKWELL = f"{_HOPPER} tcgen05 float_pairs"
 _CDNA3 = "mfma_int8 atomic_bf16_pairs"
 _CDNA4 = f"{_CDNA3} fp8 mfma_long scaled_mfma direct_loads transposed_reads row_swaps"

@@ -35,6 +35,7 @@ def translate(value: Any) -> Any:
 @functools.cache
 def _named(module: str, name: str) -> Any:
     "What we have for Triton's `module.name`, if anything."
+    name = "expf" if name == "exp" and module.endswith(".libdevice") else name
     while module.startswith("triton.language") or module == "triton":
         with contextlib.suppress(ImportError, AttributeError):
             return getattr(importlib.import_module("kernelnb" + module.removeprefix("triton")), name)

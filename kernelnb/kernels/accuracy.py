@@ -81,6 +81,7 @@ _GROUPS = {
     "log10": Bound(0.6, 0.6),
     "log cbrt": Bound(1, 1),
     "exp exp10 pow log2": Bound(1.5, 1.5),
+    "expf": Bound(3, 1.5),
     "sin cos sinpi cospi acos atan atan2 erf expm1 log1p hypot norm3d norm4d": Bound(2, 2),
     "exp2 rsqrt sqrt": Bound(2.5, 1.5),
     "sinh cosh tanh asin rcbrt rhypot rnorm3d rnorm4d": Bound(3, 3),

@@ -36,6 +36,7 @@ from .tma.copies import BULK_COPIES, choose_bulk_copies, map_parameters
 from .tma.own_stores import store_by_warpgroups
 from .tma.pipelined_copies import copy_by_tma, lower_bulk_loads
 from .tma.row_copies import ROW_COPIES, claim_row_copies
+from .vector_atomics import VECTOR_ATOMICS
 from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
 from ..passes.access.early_loads import gather_loads
@@ -103,7 +104,7 @@ def passes(target: Target) -> list[Pass]:
 
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
 RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
-RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH
+RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS
 
 
 def lower(kernel: Kernel) -> str:

@@ -81,6 +81,7 @@ MEANINGS = {
     "normcdfinv": (lambda p: -mp.sqrt(2) * erfcinv(2 * p), (0, 1)),
     "tgamma": (mp.gamma, (-200, 200)),
     "lgamma": (lambda x: mp.loggamma(x).real, (-1e4, math.inf)),
+    "expf": (mp.exp, MODEST),
     "tl.exp": (mp.exp, (-10, 10)),
     "tl.sigmoid": (lambda x: 1 / (1 + mp.exp(-x)), (-10, 1100)),
 }
@@ -141,7 +142,7 @@ def test_error_bound(name, dtype, steps, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("place", ["sm_90", "gfx942"], indirect=True)
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", "exp log1p pow sin atan2 cbrt erf erfcinv tanh lgamma jn".split())
+@pytest.mark.parametrize("name", "exp expf log1p pow sin atan2 cbrt erf erfcinv tanh lgamma jn".split())
 def test_error_bound_in_simulators(name, dtype, run):
     check_bound(name, dtype, 128, run)
 
@@ -177,6 +178,7 @@ IN_NUMPY = {
     **{name: getattr(np, name) for name in "sin cos tan exp expm1 log log2 log10 log1p sinh cosh tanh cbrt".split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
     **dict(pow=np.power, hypot=np.hypot, erf=np.vectorize(math.erf), erfc=np.vectorize(math.erfc)),
+    **dict(expf=np.exp),
     **dict(exp2=np.exp2, exp10=lambda x: 10**x, rcbrt=lambda x: 1 / np.cbrt(x), rhypot=lambda x, y: 1 / np.hypot(x, y)),
 }
 

@@ -30,6 +30,7 @@ from kernelnb.language.maths.exponentials import (
     exp,
     exp2,
     exp10,
+    expf,
     expm1,
     log,
     log1p,
