@@ -8,6 +8,8 @@ __all__ = ['do_bench', 'do_bench_cudagraph', 'assert_close', 'Benchmark', 'forma
 # %% ../nbs/compatibility/02_testing.ipynb #50e50988
 import csv
 import importlib
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,7 @@ import numpy as np
 from .base.errors import LaunchError
 from .runtime.arrays import DeviceArray, is_torch_tensor
 from .runtime.driver import on_gpu
-from .runtime.places import current_stream, get_device
+from .runtime.places import RAN_ON_HOST, current_stream, get_device
 from .runtime.timing import Stopwatch
 
 # %% ../nbs/compatibility/02_testing.ipynb #cb43152d
@@ -47,7 +49,23 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
-    "The milliseconds that `fn` takes, over about `rep` milliseconds of runs: `quantiles`, or else one summary."
+    """The milliseconds that `fn` takes, with the L2 cache flushed before each run.
+
+    - `warmup`, `rep`: about how many milliseconds to run for before timing, and while timing.
+    - `grad_to_none`: tensors whose `.grad` is cleared before each run.
+    - `quantiles`: return these of the times. Otherwise `return_mode` chooses: "mean", "median", "min", "max" or "all".
+
+    If `fn` launches a kernel in the interpreter or a simulator, the result is NaN, with a warning.
+
+    >>> kernelnb.testing.do_bench(lambda: None, warmup=1, rep=1, return_mode="min") < 1
+    True
+    """
+    RAN_ON_HOST.set(False)
+    _forget_gradients(grad_to_none)
+    fn()
+    if RAN_ON_HOST.get():
+        warnings.warn("a kernel ran on the CPU, so `do_bench` has no time for it; launch on a GPU", stacklevel=2)
+        return _summary([math.nan], quantiles, return_mode)
     watch = Stopwatch(device := get_device(), current_stream(device.index)) if on_gpu() else Stopwatch(None)
     return _summary(watch.measure(fn, warmup, rep, lambda: _forget_gradients(grad_to_none)), quantiles, return_mode)
 

@@ -18,6 +18,7 @@ from ..base.targets import TARGETS, Target, find_target
 
 # %% ../../nbs/amd/91_driver.ipynb #9a423d69
 def check(reply: tuple[Any, ...]) -> Any:
+    "The result in a reply from HIP, or an error if its status is one."
     status, *results = reply
     if status:
         raise ToolchainError(f"HIP reports {status.name}")

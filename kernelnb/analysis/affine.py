@@ -31,6 +31,7 @@ REARRANGEMENTS = (ops.SPLAT, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE)
 
 
 def index(axis: int, shape: Shape) -> Polynomial:
+    "An element's index along `axis`, as a polynomial."
     return Polynomial.of(index_along(axis) if shape[axis] > 1 else 0)
 
 

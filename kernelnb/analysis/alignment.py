@@ -46,6 +46,7 @@ Axes = tuple[Axis, ...]
 
 
 def unit_of(value: Value) -> int:
+    "How far a step of one moves `value`: an element's bytes for a pointer, and otherwise 1."
     return pointee_of(value.type).bytes if value.type.element.is_ptr() else 1
 
 

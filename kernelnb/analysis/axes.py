@@ -19,6 +19,7 @@ def _kept_by_reshape(axis: int, old: Shape, new: Shape) -> int | None:
 
 
 def keeps_lanes(op: Op) -> bool:
+    "Whether each element of the result comes from the same position in the operands."
     return op.has(Trait.ELEMENTWISE) or op.kind in (ops.HINT, ops.BROADCAST)
 
 
@@ -48,4 +49,5 @@ def axis_in_operand(op: Op, axis: int) -> int | None:
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
+    "`shape`, with `size` along `axis`."
     return (*shape[:axis], size, *shape[axis + 1 :])

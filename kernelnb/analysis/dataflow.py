@@ -34,6 +34,7 @@ def assumptions(kernel: Kernel) -> Iterator[tuple[Op, Block]]:
 
 
 def is_tracked(value: Value) -> bool:
+    "Whether the analyses follow `value`: they know integers and pointers, and not floats."
     element = getattr(value.type, "element", None)
     return isinstance(element, ScalarType) and not element.is_floating()
 

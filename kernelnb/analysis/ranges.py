@@ -36,6 +36,7 @@ def is_index_type(type: ScalarType) -> bool:
 
 
 def hull(*ranges: Range) -> Range:
+    "The least range that holds all of these."
     return Range(min(each.low for each in ranges), max(each.high for each in ranges))
 
 # %% ../../nbs/analysis/04_ranges.ipynb #02ba07e1

@@ -126,11 +126,13 @@ def launch_microseconds(rivals: dict[str, Any], count: int) -> dict[str, float]:
 
 # %% ../../nbs/cli/03_bench.ipynb #ecc1e5e1
 def speedups(report: dict[str, Any], rival: str) -> dict[str, float]:
+    "For each workload that both ran, the rival's time over ours."
     rows = {name: row["ms"] for name, row in report["rows"].items()}
     return {name: ms[rival] / ms["kernelnb"] for name, ms in rows.items() if {rival, "kernelnb"} <= ms.keys()}
 
 
 def table(report: dict[str, Any]) -> str:
+    "A report as text, with a row for each workload."
     everyone = list(report["versions"])
     ratios = {rival: speedups(report, rival) for rival in everyone[1:]}
     rows = [["kernel", "size", "unit", *everyone, *(f"vs {rival}" for rival in ratios)]]
@@ -156,6 +158,7 @@ def table(report: dict[str, Any]) -> str:
 
 
 def plot(report: dict[str, Any]) -> Picture:
+    "A report's speed-ups, with a panel for each rival."
     names, rivals = list(report["rows"]), list(report["versions"])[1:]
     picture = new_picture(f"kernelnb on {report['device']}", 3 + 3 * max(len(rivals), 1), 1.2 + 0.25 * len(names))
     panels = picture.figure.subplots(1, max(len(rivals), 1), sharey=True, squeeze=False)[0]

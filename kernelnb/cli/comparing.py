@@ -36,6 +36,7 @@ def gather(folder: Path) -> list[Row]:
 
 
 def table(rows: list[Row]) -> str:
+    "The comparison as text, with a row for each kernel."
     timed, width = [row for row in rows if not row["note"]], min(max([6, *(len(r["kernel"]) for r in rows)]), 60)
     lines = [f"{'':{width}}  {'':8}  {'time, us':^19}  {'':8}  {'compiling, s':^17}"]
     lines += [f"{'kernel':{width}}  launches  {'Triton':>9} {'kernelnb':>9}  speed-up    Triton kernelnb  difference"]

@@ -122,6 +122,7 @@ os.register_at_fork(after_in_child=_ROWS.clear)
 
 @atexit.register
 def save() -> None:
+    "Leave this process's rows in the folder that `kernelnb run --compare` reads."
     if _ROWS and (folder := Path(os.environ["KERNELNB_COMPARE"])).is_dir():
         (folder / f"{os.getpid()}.json").write_text(json.dumps([dataclasses.asdict(row) for row in _ROWS.values()]))
 

@@ -42,6 +42,7 @@ def poison_among(values: Sequence[Any]) -> Poison | None:
 
 
 def defined(value: Any) -> Any:
+    "`value`, or an error if it is poison."
     if isinstance(value, Poison):
         raise value.error()
     return value

@@ -115,6 +115,7 @@ class Builder:
 
 # %% ../../nbs/ir/04_builder.ipynb #a2e127a5
 def attach(op: Op, regions: Sequence[Block]) -> None:
+    "Make these the regions of `op`."
     op.regions = list(regions)
     for region in regions:
         region.parent = op

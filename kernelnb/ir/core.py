@@ -94,6 +94,7 @@ class Value:
 
 
 def as_group(operand: Value | Sequence[Value] | None) -> tuple[Value, ...]:
+    "An operand that is absent, single or several, as a tuple."
     return () if operand is None else (operand,) if isinstance(operand, Value) else tuple(operand)
 
 # %% ../../nbs/ir/01_core.ipynb #ef5ea1fc

@@ -97,6 +97,7 @@ class Mismatch(Exception):
 
 
 def merged(first: Any, second: Any, meet: Callable[[Any, Any], Any]) -> Any:
+    "One value for a variable that is `first` on one path and `second` on another. `meet` joins two leaves."
     if first is second:
         return first
     if first is ABSENT:
@@ -136,4 +137,5 @@ def meeting_type(first: Any, second: Any) -> Type:
 
 
 def conformed(value: Any, type: Type) -> tensor:
+    "`value` converted and broadcast to `type`; zero, if it is absent."
     return stretch(convert(0 if value is ABSENT else value, type.element), type.shape)

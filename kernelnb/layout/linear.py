@@ -40,6 +40,7 @@ def axis_bases(shape: Shape, axis: int) -> Bases:
 
 
 def coordinate(shape: Shape, axis: int, flat: int) -> int:
+    "The index along `axis` of the element whose row-major position is `flat`."
     return flat // axis_step(shape, axis) % shape[axis]
 
 

@@ -48,10 +48,12 @@ class Fragment:
 
 
 def down(*rows: int) -> Steps:
+    "Steps of so many rows."
     return tuple((row, 0) for row in rows)
 
 
 def across(*columns: int) -> Steps:
+    "Steps of so many columns."
     return tuple((0, column) for column in columns)
 
 # %% ../../nbs/layout/02_named.ipynb #ef8f94c7

@@ -78,6 +78,7 @@ _COMPARISONS = {
 
 @elementwise(*_BINARY, paired=True)
 def binary(low: Lowering, op: Op, left: Register, right: Register) -> Register:
+    "An op that is one of LLVM's own instructions on two operands."
     name = by_type(op, _BINARY[op.kind])
     if not op.result.type.element.is_floating():
         return low.code.integer(name, left, right)
@@ -114,6 +115,7 @@ def absolute(low: Lowering, op: Op, value: Register) -> Register:
 
 @elementwise(ops.FMA, paired=True)
 def fused(low: Lowering, op: Op, *operands: Register) -> Register:
+    "A fused multiply-add."
     return low.code.call(operands[0].type, "llvm.fma", *operands)
 
 
@@ -202,6 +204,7 @@ def _wide_function(low: Lowering, op: Op, *operands: Register) -> Register:
 
 @elementwise(ops.DIV, ops.REM, *_EXACT, *_APPROXIMATE)
 def function(low: Lowering, op: Op, *operands: Register) -> Register:
+    "Division, remainder, and the functions of floats, which are computed in at least 32 bits."
     code, type = low.code, llvm_type(op.result.type)
     if op.result.type.element.is_int():
         return code.integer(by_type(op, "s u -") + op.kind.name, *operands)

@@ -65,6 +65,7 @@ def pick(index: Register, options: Sequence[Tile]) -> Tile:
 
 
 def by_shuffles(low: Lowering, plan: Shuffles, tile: Tile) -> Tile:
+    "Convert a tile's layout by exchanging registers between the lanes of each warp."
     registers, lanes = (table([found[part] for found in plan.registers]) for part in (0, 1))
     together = 1  # leading registers that come from one lane, and fit in one word
     while together < len(lanes) and not lanes[together] and 2 * together * bits_of(stored_type(tile[0].type)) <= 32:
@@ -85,6 +86,7 @@ CONVERSIONS = Rules()
 
 
 def in_order(layout: Layout, held: Held) -> Tile:
+    "The elements that a thread holds, in the order of the registers of `layout`."
     return [held[flat] for flat in table(layout.registers)]
 
 

@@ -211,6 +211,7 @@ def vector(items: Sequence[Register]) -> Register:
 
 
 def elements(whole: Register) -> list[Register]:
+    "The scalars of an LLVM vector."
     count, type = split_type(whole.type)
     if count == 1 or whole.origin[0] == "vector":
         return [whole] if count == 1 else whole.origin[1]

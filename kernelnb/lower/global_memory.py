@@ -25,6 +25,7 @@ from ..passes.memory.scratch import exchanges, layout_of
 
 # %% ../../nbs/lower/09_global_memory.ipynb #67ebba2c
 def widened(low: Lowering, value: Value, type: str = "i64") -> Register:
+    "A scalar integer, extended to `type` according to its sign."
     return low.code.resize(low.scalar(value), type, value.type.element.is_int_signed())
 
 

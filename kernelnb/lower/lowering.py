@@ -39,6 +39,7 @@ def llvm_type(type: Type) -> str:
 
 
 def literal(code: Emitter, number: Any, type: ScalarType) -> Register:
+    "`number`, as an LLVM constant of `type`."
     name = llvm_type(type)
     if type.is_ptr():
         return Register(code, name, f"inttoptr (i64 {int(number)} to {name})")

@@ -29,6 +29,7 @@ def _partials(low: Lowering, op: Op) -> Partials:
 
 
 def combine(low: Lowering, op: Op, left: Tile, right: Tile) -> Tile:
+    "Apply the region of a reduction or a scan to two sets of registers."
     return [register for (register,) in low.run(op.regions[0], [[register] for register in left + right])]
 
 

@@ -19,6 +19,7 @@ from ..base.targets import TARGETS, Target, find_target
 
 # %% ../../nbs/nvidia/91_driver.ipynb #112735a2
 def check(reply: tuple[Any, ...]) -> Any:
+    "The result in a reply from the driver, or an error if its status is one."
     status, *results = reply
     if status:
         raise ToolchainError(f"the CUDA driver reports {status.name}")

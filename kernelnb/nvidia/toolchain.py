@@ -21,6 +21,7 @@ from ..lower.llvm_pool import Recipe, run_llvm
 
 # %% ../../nbs/nvidia/90_toolchain.ipynb #ce5608a8
 def recipe(target: Target) -> Recipe:
+    "How LLVM is to compile for this chip."
     return Recipe(
         "nvptx64-nvidia-cuda",
         target.processor,

@@ -34,7 +34,15 @@ from .specialise import Call, views_in
 # %% ../../nbs/runtime/11_tuning.ipynb #72a721b4
 @dataclass
 class Config:
-    "One candidate: values for some parameters, and options. `pre_hook` is given all arguments before each launch."
+    """One candidate for `autotune`.
+
+    - `kwargs`: values for some of the kernel's parameters.
+    - `num_warps`, `num_stages`, `maxnreg`: options for the launch. Unlike in Triton, `num_ctas` is ignored.
+    - `pre_hook`: called with a dictionary of all the arguments before each launch.
+
+    >>> kernelnb.Config(dict(BLOCK=256), num_warps=8).all_kwargs()["BLOCK"]
+    256
+    """
 
     kwargs: dict[str, Any]
     num_warps: int | None = 4
@@ -113,7 +121,15 @@ class Heuristics(_Wrapper):
 
 
 def heuristics(values: dict[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
-    "Compute each parameter in `values` from a dictionary of the launch's other arguments."
+    """A decorator: compute each parameter in `values` from a dictionary of the launch's other arguments.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> whole = kernelnb.heuristics(dict(BLOCK=lambda given: kernelnb.next_power_of_2(given["n"])))(add)
+    >>> x = np.ones(3, np.float32)
+    >>> _ = whole[(1,)](x, x, x, 3)
+    >>> x.tolist()
+    [2.0, 2.0, 2.0]
+    """
     return lambda fn: Heuristics(fn, getattr(fn, "arg_names", []), values)
 
 # %% ../../nbs/runtime/11_tuning.ipynb #9976ebee
@@ -308,10 +324,36 @@ def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwarg
 
 
 def autotune(
-    configs: Sequence[Config], key: Sequence[str], prune_configs_by: Any = None, *more: Any, **options: Any
+    configs: Sequence[Config],
+    key: Sequence[str],
+    prune_configs_by: dict[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., Any] | None = None,
+    post_hook: Callable[..., Any] | None = None,
+    warmup: float | None = None,
+    rep: float | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = False,
 ) -> Callable[[Any], Autotuner]:
-    "Choose among `configs` afresh whenever an argument named in `key`, or the type of an array, changes."
-    options |= zip(("reset_to_zero", "restore_value", "pre_hook", "post_hook", "warmup", "rep"), more)
-    return lambda fn: Autotuner(
-        fn, getattr(fn, "arg_names", []), configs, key, prune_configs_by=prune_configs_by, **options
-    )
+    """A decorator: choose the fastest of `configs` whenever an argument named in `key`, or an array's type, changes.
+
+    - `prune_configs_by`: a dictionary with `early_config_prune`, or with `perf_model` and `top_k`.
+    - `reset_to_zero`, `restore_value`: the names of arrays to zero, or to put back, before each timed run.
+    - `pre_hook`, `post_hook`: called with a dictionary of the arguments, before and after each timed run.
+    - `warmup`, `rep`: milliseconds to spend on each candidate. `do_bench` is a timer to use in place of ours.
+    - `cache_results`: keep the choice on disk even when there are hooks. `use_cuda_graph` is ignored.
+
+    Unlike Triton, it leaves the arguments as one launch would. Without a GPU, nothing is timed.
+
+    >>> from kernelnb.kernels.streaming import add
+    >>> tuned = kernelnb.autotune([kernelnb.Config(dict(BLOCK=size)) for size in (4, 8)], key=["n"])(add)
+    >>> x = np.ones(8, np.float32)
+    >>> _ = tuned[lambda given: (kernelnb.cdiv(8, given["BLOCK"]),)](x, x, x, 8)
+    >>> tuned.best_config in tuned.configs, x.tolist() == [2] * 8
+    (True, True)
+    """
+    hooks = reset_to_zero, restore_value, pre_hook, post_hook
+    timing = warmup, rep, use_cuda_graph, do_bench, cache_results
+    return lambda fn: Autotuner(fn, getattr(fn, "arg_names", []), configs, key, *hooks, prune_configs_by, *timing)

@@ -376,7 +376,7 @@ class Compilation(_Forms):
     _view: Any = None
 
     def diff(self, name: str, context: int = 2, types: bool = True) -> Diff:
-        "The change that the first run of the named pass made to the IR."
+        "What the first run of the pass `name` did to the IR, with `context` lines round it, and `types` or not."
         names = [name_of(step) for step in self.job.passes]
         if name not in names:
             raise CompilationError(f"no pass is called `{name}`; this kernel's are {', '.join(dict.fromkeys(names))}")
@@ -389,21 +389,31 @@ class Compilation(_Forms):
         return diff(before, after, context)
 
     def grep(self, pattern: str) -> Lines:
-        "The lines of the assembly in which a regular expression is found."
+        """The lines of the assembly in which the regular expression `pattern` is found.
+
+        >>> len(compiled.grep("st.global"))
+        2
+        """
         return Lines(" ".join(line.split()) for line in self.assembly.splitlines() if re.search(pattern, line))
 
     def explain(self, only_problems: bool = False) -> Any:
-        "What the compiler did on each line, and what stopped it doing better."
+        "What the compiler did on each line, and what stopped it doing better; or, with `only_problems`, just that."
         return _workbench("explain").explain(self, only_problems)
 
     def layout(self, name: str, line: int | None = None) -> Any:
-        "How the value with this Python name is laid out. It displays as a plot."
+        """How the value called `name` is laid out, on `line` or else where it is last set. It displays as a plot.
+
+        >>> compiled.layout("i").type.shape
+        (1024,)
+        """
         return _workbench("values").placement(self, name, line)
 
     def plot_pipeline(self, loop: int = 0) -> Any:
+        "A plot of the first iterations of the pipelined loop whose number is `loop`."
         return _workbench("plots").plot_pipeline(self, loop)
 
     def plot_memory(self, space: str = "shared") -> Any:
+        """A plot of each buffer's place and lifetime in `space`: "shared" or "tensor" memory."""
         return _workbench("plots").plot_memory(self, space)
 
     def view(self) -> Any:
@@ -421,6 +431,7 @@ class Compilation(_Forms):
 
     @property
     def binary(self) -> bytes:
+        "The cubin or the AMD code object."
         return self.asm["cubin" if self._chip.vendor == "nvidia" else "hsaco"]
 
     @property

@@ -35,7 +35,7 @@ from ..language.watching import constant_key
 from .arrays import HOST, NOWHERE, TORCH, MockTensor, TensorWrapper, host_region, reinterpret, to_device  # noqa: F401
 from .compiling import Guard, Job, standard_passes
 from .launching import CompiledKernel, Grid, packable, three_sizes
-from .places import current_stream, get_device, has_gpu, simulated_target, torch_stream
+from .places import RAN_ON_HOST, current_stream, get_device, has_gpu, simulated_target, torch_stream
 from .shortcuts import Shortcut
 from .specialise import Call, specialise
 
@@ -68,6 +68,7 @@ def streams_for(call: Call, device: Device) -> tuple[Callable[[], int], set[int]
 # %% ../../nbs/runtime/08_jit.ipynb #08a1009d
 @contextlib.contextmanager
 def blaming_the_caller() -> Iterator[None]:
+    "Give any error of ours that has no location the line of the user's call."
     try:
         yield
     except KernelError as error:
@@ -94,7 +95,11 @@ class KernelInterface(Generic[T]):
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
-        "Compile for the place where these arguments would run."
+        """Compile for the place where `args` and `kwargs` would run, without launching. `grid` is not used.
+
+        >>> kernel.warmup(x := np.zeros(8, np.float32), x, x, 8, BLOCK=8)
+        <add for the interpreter>
+        """
         return self.run(*args, grid=grid, warmup=True, **kwargs)
 
 # %% ../../nbs/runtime/08_jit.ipynb #76cf7302
@@ -253,7 +258,13 @@ class Compilable(KernelFunction):
         return simulated_target() or (None if self._pipeline is list else find_target("sm_90"))
 
     def compile(self, *args: Any, target: str | Target | None = None, **kwargs: Any) -> CompiledKernel:
-        "Compile for `target`, which needs no GPU. The default is the chip on which these arguments would run."
+        """Compile for `target`, which needs no GPU. The default is the chip on which these arguments would run.
+
+        `args` and `kwargs` are those of a launch, but a type may stand for an array.
+
+        >>> kernel.compile(np.float32, np.float32, np.float32, 1024, BLOCK=1024, target="gfx942")
+        <add for gfx942>
+        """
         with blaming_the_caller():
             call = self.describe(args, kwargs, stand_ins=True)
             if target is None:
@@ -286,6 +297,7 @@ class JITFunction(Compilable, KernelInterface[T]):
 
     @property
     def pipeline(self) -> Callable[[list[Pass]], Iterable[Pass]]:
+        "A function from the usual passes to those that this kernel gets. Set it to `insert_pass(...)` or the like."
         return self._pipeline
 
     @pipeline.setter
@@ -339,7 +351,22 @@ _RUN = JITFunction.run  # indexing goes round `run`, unless someone has replaced
 
 # %% ../../nbs/runtime/08_jit.ipynb #5b2a7aa0
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
-    "Make `fn` a kernel. Use it bare, or with `do_not_specialize`, `do_not_specialize_on_alignment` or `debug`."
+    """Make `fn` a kernel, to be launched as `fn[grid](...)` or called from another. Use it bare, or with `options`:
+
+    - `do_not_specialize`: parameters whose value, such as 1 or a multiple of 16, should not make a new variant.
+    - `do_not_specialize_on_alignment`: the same, for alignment alone.
+    - `debug`: check `assert` and `tl.device_assert`.
+
+    Unlike Triton, it also takes NumPy arrays, on which it runs in the interpreter. `noinline` is ignored.
+
+    >>> @kernelnb.jit
+    ... def squares(out, N: tl.constexpr):
+    ...     i = tl.arange(0, N)
+    ...     tl.store(out + i, i * i)
+    >>> _ = squares[(1,)](out := np.zeros(4, np.int32), N=4)
+    >>> out.tolist()
+    [0, 1, 4, 9]
+    """
     return functools.partial(JITFunction, **options) if fn is None else JITFunction(fn, **options)
 
 # %% ../../nbs/runtime/08_jit.ipynb #4c7569bd

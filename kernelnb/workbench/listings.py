@@ -97,6 +97,7 @@ def ir_lines(kernel: Kernel, printer: Printer, rows: Rows) -> list[Line]:
 
 
 def step_of(name: str, before: list[Line], after: list[Line]) -> dict[str, Any]:
+    "What one pass did to the listing, for the view's Passes tab."
     if not before:
         return dict(name=name, change=f"{len(after)} lines", lines=_cut([(f"  {text}", row) for text, row in after]))
     if [text for text, _ in before] == [text for text, _ in after]:

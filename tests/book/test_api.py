@@ -67,6 +67,10 @@ RUNTIME = PAGES["kernelnb"] | PAGES["kernels"]
 EXAMPLES = {name: value for name, value in RUNTIME.items() if ">>>" in (inspect.getdoc(value) or "")}
 
 
+def test_every_name_of_the_runtime_has_a_docstring():
+    assert [name for name, value in RUNTIME.items() if not inspect.getdoc(value)] == []
+
+
 @pytest.mark.parametrize("name", [name for name, value in EXAMPLES.items() if value not in LANGUAGE.values()])
 def test_an_example_of_the_runtime(name):
     names = dict(np=np, kernelnb=kernelnb, tl=tl)

@@ -13,6 +13,7 @@ import sys
 
 # %% ../../../nbs/integration/10_sitecustomize.ipynb #24c61e53
 def start() -> None:
+    "Run the `sitecustomize` that this one hides, and then switch if the environment says so."
     others = [folder for folder in sys.path if os.path.abspath(folder) != os.path.dirname(os.path.abspath(__file__))]
     if (hidden := importlib.machinery.PathFinder.find_spec("sitecustomize", others)) and hidden.loader:
         hidden.loader.exec_module(importlib.util.module_from_spec(hidden))

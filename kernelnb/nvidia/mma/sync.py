@@ -46,6 +46,7 @@ def operand_fragments(size: int) -> tuple[Fragment, Fragment]:
 
 @functools.cache
 def mma(a: ScalarType, b: ScalarType, c: ScalarType) -> MatrixInstruction:
+    "The `mma.sync` instruction for operands and an accumulator of these types."
     types = f"row.col.{ACCUMULATOR_NAMES[c]}.{TYPE_NAMES[a]}.{TYPE_NAMES[b]}.{ACCUMULATOR_NAMES[c]}"
     if a is float64:
         left = Fragment((), across(1, 2) + down(1, 2, 4))
@@ -106,6 +107,7 @@ def as_words(items: Tile) -> Tile:
 
 
 def from_words(words: Tile, type: str) -> Tile:
+    "The elements of `type` that are packed in these registers."
     return words if words[0].type == type else unpack(words, type)
 
 

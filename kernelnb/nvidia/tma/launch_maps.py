@@ -28,6 +28,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 
 def evaluate(expression: Any, values: Sequence[Any] | Mapping[int, Any]) -> int:
+    "The value of one of a tensor map's expressions, given the launch's arguments."
     if isinstance(expression, int):
         return expression
     name, *operands = expression

@@ -85,6 +85,7 @@ class Unfit(Exception):
 
 
 def need(condition: object, reason: str) -> None:
+    "Give up on TMA for this access, for `reason`, unless `condition` holds."
     if not condition:
         raise Unfit(reason)
 

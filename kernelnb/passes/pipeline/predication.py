@@ -40,6 +40,7 @@ _HARMLESS = {ops.DIV: ("right", 1), ops.REM: ("right", 1), ops.GATHER: ("index",
 
 
 def runs_freely(op: Op) -> bool:
+    "Whether `op` may run in an iteration that the source would not have made, with no mask."
     return op.has(Trait.SPECULATIVE) or is_speculable(op)
 
 

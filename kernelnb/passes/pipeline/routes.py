@@ -17,6 +17,7 @@ from .dependences import is_dot, reachable
 
 # %% ../../../nbs/passes/pipeline/04_routes.ipynb #e8172175
 def with_views(buffer: Value) -> list[Value]:
+    "`buffer`, and every view that is taken of it."
     return list(reachable([buffer], lambda value: [user.result for user in value.users if user.has(Trait.VIEW)]))
 
 

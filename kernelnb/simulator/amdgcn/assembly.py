@@ -117,6 +117,7 @@ _KINDS = {"s_barrier_wait": "", "s_barrier": "barriers"} | dict.fromkeys(("v_mfm
 
 @functools.lru_cache(maxsize=1 << 16)
 def form_of(text: str) -> str:
+    "An instruction's name, with those modifiers that change what it does."
     name, _, modifiers = parse_instruction(text.partition("::")[0])
     return name if name.startswith("s_") else " ".join([name, *sorted(modifiers.keys() - _INCIDENTAL)])
 

@@ -204,6 +204,7 @@ def _tensor_at(warp: PtxWarp, address: np.ndarray) -> Tensor:
 
 # %% ../../../nbs/simulator/ptx/08_copies.ipynb #7b5bc5af
 def swizzled(addresses: np.ndarray, span: int) -> np.ndarray:
+    "Where TMA puts the bytes at these addresses, under a swizzle of `span` bytes."
     return addresses ^ (addresses >> 3 & span - 16) if span else addresses
 
 
@@ -274,6 +275,8 @@ def _bulk_read(warp: PtxWarp, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def each_lane(execute: Execute) -> Execute:
+    "Run an instruction for one active lane at a time."
+
     def each(warp: PtxWarp) -> None:
         active = warp.active
         for lane in numbers_of(active).tolist():

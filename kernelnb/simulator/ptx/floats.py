@@ -94,6 +94,7 @@ def _rounded(name: str, format: str, mode: str) -> Callable:
 
 # %% ../../../nbs/simulator/ptx/05_floats.ipynb #c06fefdc
 def flush(x: np.ndarray) -> np.ndarray:
+    "`x`, with subnormal numbers turned into zeros of their own sign."
     small = np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal
     return np.where(small, np.copysign(np.zeros_like(x), x), x) if small.any() else x
 

@@ -216,6 +216,8 @@ COMPARISONS |= {"num": lambda a, b: (a == a) & (b == b), "nan": lambda a, b: (a 
 
 
 def in_turn(steps: Sequence[Execute]) -> Execute:
+    "One instruction that runs these, one after another."
+
     def execute(warp: PtxWarp) -> None:
         for step in steps:
             step(warp)

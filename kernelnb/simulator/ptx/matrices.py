@@ -45,6 +45,7 @@ def widen(data: np.ndarray, type: str) -> np.ndarray:
 
 
 def narrow(values: np.ndarray, type: str, saturate: bool = False) -> np.ndarray:
+    "Exact results, rounded or wrapped to the accumulator's type."
     if type != "s32":
         return values.astype(FORMATS[type])
     return (np.clip(values, -(2**31), 2**31 - 1) if saturate else values).astype(np.int64).astype(np.int32)

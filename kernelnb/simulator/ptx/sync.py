@@ -149,6 +149,7 @@ def aligned(op: Op) -> None:
 
 
 def whole(warp: PtxWarp) -> None:
+    "Fail unless every lane of the warp is active."
     if warp.active != ALL:
         raise ExecutionError("an instruction marked `.aligned` is executed by only some lanes of a warp")
 
