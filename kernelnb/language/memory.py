@@ -78,7 +78,7 @@ def _strided_fields(what: str, base: Any, shape: Any, strides: Any, block_shape:
     check(block and not _pointers(base, what).shape, f"{what} needs one base pointer, and a block with an axis")
     return base, _scalars(shape, "sizes", len(block)), _scalars(strides, "strides", len(block)), block
 
-
+# %% ../../nbs/language/07_memory.ipynb #f9e8248b
 class block_pointer(_Strided):
     "A block of an array, at offsets that `advance` moves."
 

@@ -322,7 +322,7 @@ def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwarg
         cache.store(name, "timings", json.dumps(timings).encode())
     return timings
 
-
+# %% ../../nbs/runtime/11_tuning.ipynb #44387c93
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],

@@ -368,7 +368,7 @@ class Lines(list[str]):
 def _workbench(module: str) -> ModuleType:
     return importlib.import_module(f"kernelnb.workbench.{module}")
 
-
+# %% ../../nbs/runtime/05_compiling.ipynb #057ebc23
 class Compilation(_Forms):
     "One variant of a kernel, for one target or for the interpreter."
 
@@ -401,11 +401,7 @@ class Compilation(_Forms):
         return _workbench("explain").explain(self, only_problems)
 
     def layout(self, name: str, line: int | None = None) -> Any:
-        """How the value called `name` is laid out, on `line` or else where it is last set. It displays as a plot.
-
-        >>> compiled.layout("i").type.shape
-        (1024,)
-        """
+        "How the value called `name` is laid out, on `line` or else where it is last set. It displays as a plot."
         return _workbench("values").placement(self, name, line)
 
     def plot_pipeline(self, loop: int = 0) -> Any:

@@ -140,6 +140,8 @@ def start(compiled: CompiledKernel, call: Call, device: Device | None, sizes: Gr
     "Launch a grid that is not empty, on a GPU or on the host. Returns the variant that ran."
     if device:
         _check_writable(call, compiled)
+    else:
+        RAN_ON_HOST.set(True)
     if compiled.metadata.prints:
         return _launch_and_print(compiled, call, device, sizes)
     values = list(call.values.values())

@@ -232,7 +232,7 @@ def float_result(op: Op, format: str, mode: str) -> Callable:
 
     return finish
 
-
+# %% ../../../nbs/simulator/ptx/05_floats.ipynb #50e34797
 def _conversion(op: Op, to: str, source: str) -> Callable:
     "The function from the bits of `source` (with two operands, interleaved) to `to`."
     mode, ftz = op.take("rna", "r[nzmp]i?") or "rn", op.take("ftz")
