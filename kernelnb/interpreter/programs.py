@@ -58,6 +58,7 @@ class Launch:
     memory: Memory
     observer: Observer | None = None
     plans: dict[Block, list[Step]] = field(default_factory=dict)
+    adapt: Callable[[Step], Step] = lambda step: step  # a launch on large storage changes some steps
 
 
 @dataclass
@@ -147,7 +148,7 @@ def run_block(program: Program, block: Block, arguments: Sequence[Any] = ()) -> 
     "Run a block, and return what it yields."
     launch, values = program.launch, program.values
     if block not in launch.plans:
-        launch.plans[block] = [_step(op) for op in block if op is not block.last]
+        launch.plans[block] = [launch.adapt(_step(op)) for op in block if op is not block.last]
     values.update(zip(block.arguments, arguments))
     observer = None if program.combining else launch.observer
     for op, function, spans, waits, before in launch.plans[block]:

@@ -17,6 +17,7 @@ from ..base.errors import ExecutionError, LaunchError
 from ..base.memory import Region
 from . import tensor_memory  # noqa: F401
 from .buffers import check_finished
+from .large_storage import LargeStorage
 from .memory import Memory
 from .programs import RULES, Launch, Observer, Program, run_block
 from ..ir import machine_ops
@@ -83,6 +84,8 @@ def interpret(
     with np.errstate(all="ignore"):
         values = _arguments(kernel, arguments)
         launch = Launch(kernel, (*map(int, grid), 1, 1, 1)[:3], Memory(kernel, arguments, regions), observer)
+        if any(parameter.large for parameter in kernel.parameters) and not kernel.attrs.get("widened"):
+            launch.adapt = LargeStorage(kernel)
         programs = (_program(launch, id, values) for id in _ids(launch))
         spinning = deque(program for program in programs if next(program, False))
         while spinning:

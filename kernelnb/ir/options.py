@@ -54,6 +54,7 @@ class Metadata(Options, total=False):
     persistent: Annotated[bool, "Each block loops over programs."]
     grid_arguments: Annotated[bool, "The size of the grid is passed as three more arguments."]
     grid_limit: Annotated[int, "The most programs along any axis of the grid for which the code is right."]
+    widened: Annotated[bool, "Offsets into large arrays are in 64 bits already, so all 32-bit arithmetic wraps."]
     cluster: Annotated[int, "The blocks of one cluster."]
     prints: Annotated[list, "The places that write to AMD's log of `device_print`s."]
 

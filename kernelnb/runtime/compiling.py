@@ -40,7 +40,6 @@ from ..language.frontend.source import KernelFunction
 from ..language.watching import Watch, reach, setting, watching
 from ..lower.llvm_pool import POOL
 from ..nvidia import toolchain as nvidia
-from ..passes.access.widen_offsets import widen_offsets
 from . import cache
 from ..viz.diffs import Diff, diff
 
@@ -50,7 +49,7 @@ def backend(target: Target) -> ModuleType:
 
 
 def standard_passes(target: Target | None) -> list[Pass]:
-    return backend(target).passes(target) if target else [widen_offsets]
+    return backend(target).passes(target) if target else []
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6ff96d0a
 def _is_set(variable: str, default: str = "") -> bool:

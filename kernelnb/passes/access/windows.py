@@ -9,6 +9,7 @@ __all__ = ['Dimension', 'share_out', 'build_window', 'recover_windows']
 from dataclasses import dataclass, field
 
 from ...analysis.affine import Affine, Condition, Form, conditions_of, conjunction
+from ...analysis.aliasing import Aliases
 from ...analysis.polynomials import ONE, Polynomial, Term, index_along
 from ...base.types import int32, int64
 from ...ir import ops
@@ -19,6 +20,7 @@ from ...ir.types import TileType
 from ...layout.linear import Shape
 from .carried import carry_scalars
 from .coalesce import is_tile_access, widest_access
+from .widen_offsets import large_arrays
 from ..scalar.invariants import hoist_invariants
 from ..scalar.simplify import simplify
 
@@ -125,18 +127,19 @@ def _size(builder: Builder, affine: Affine, dimension: Dimension) -> Value:
     return least
 
 
-def build_window(affine: Affine, access: Op, form: Form, conditions: list[Condition]) -> bool:
-    "Make `access` go through the window with this address, under these conditions, if that is sure to be the same."
+def build_window(affine: Affine, access: Op, form: Form, large: bool) -> bool:
+    "Make `access` go through the window with this address, if that is sure to be the same."
     assert form.base is not None
     builder, shape = Builder.before(access), access["pointer"].type.shape
     dimensions, position = [], form.offset
     for axis in range(len(shape)):
         stride, position = position.divide(Polynomial.of(index_along(axis)))
         dimensions.append(Dimension(stride))
+    conditions = conditions_of(affine, access.get("mask"))
     others = [condition for condition in conditions if not _take_bound(dimensions, condition, affine)]
     rest = share_out(dimensions, position, affine)
     others += [condition for each in dimensions for condition in _give_back(each, affine)]
-    if not _is_sure(affine, form, shape, dimensions, others):
+    if large and form.doubt or not _is_sure(affine, form, shape, dimensions, others):
         return False
     access["mask"] = conjunction(builder, others, shape)
     access["pointer"] = builder(
@@ -156,7 +159,7 @@ def build_window(affine: Affine, access: Op, form: Form, conditions: list[Condit
 def recover_windows(kernel: Kernel) -> None:
     "Turn every affine access through a tile of pointers into one through a window."
     carry_scalars(kernel)
-    affine = Affine(kernel)
+    affine, large = Affine(kernel), large_arrays(kernel, aliases := Aliases(kernel))
     alignment = affine.alignment if kernel.find(ops.HINT) else None
     for access in kernel.walk():
         if not is_tile_access(access) or not isinstance(access["pointer"].type, TileType) or access.attrs.get("rare"):
@@ -168,12 +171,10 @@ def recover_windows(kernel: Kernel) -> None:
         if alignment:
             order, limit = widest_access(access, alignment)
             access.attrs.update(order=order, width=limit.elements)
-        if build_window(affine, access, form, conditions_of(affine, access.get("mask"))):
+        if build_window(affine, access, form, large=bool(large & aliases.classes(access["pointer"]))):
             kernel.remark(access, "windows", f"this {access.kind.name} is a strided block of its array")
         else:
-            message = (
-                f"this {access.kind.name} keeps its pointers: 32-bit offsets may wrap where its mask skips elements"
-            )
+            message = f"this {access.kind.name} keeps its pointers: its 32-bit offsets may wrap within the tile"
             kernel.remark(access, "windows", message)
     simplify(kernel)
     hoist_invariants(kernel)
