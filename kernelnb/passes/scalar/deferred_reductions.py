@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...analysis.axes import resized
+from ...analysis.float_signs import is_never_infinite, is_never_negative
 from ...ir import ops
 from ...ir.builder import Builder, carry, constant_of, flows, set_next
 from ...ir.contracts import LAID_OUT, SCRATCH_PLANNED, contract
@@ -46,6 +47,13 @@ def chain_of(argument: Value, following: Value) -> list[Link] | None:
         links.append((op, op.operands[op.operands[0] is value]))
         value = op.result
     return links if list(following.users.values()) == [1] else None
+
+
+def _may_regroup(initial: Value, links: list[Link]) -> bool:
+    if initial.type.element.is_int() or all(op.kind in _IDEMPOTENT for op, _ in links):
+        return True
+    finite = all(is_never_infinite(other) for op, other in links if op.kind is ops.MUL)
+    return finite and all(map(is_never_negative, [initial, *(other for _, other in links)]))
 
 
 def _reductions(links: list[Link], total: Value) -> list[Op]:
@@ -150,7 +158,8 @@ def defer_reductions(kernel: Kernel) -> None:
         for place in range(len(loop.results)):
             (initial, following), (*arguments, argument, result) = flows(loop)[place]
             links = None if any(each.users for each in arguments) else chain_of(argument, following)
-            if links and (reductions := _reductions(links, argument)) and crosses_threads(reductions[0]):
+            reductions = _reductions(links, argument) if links else []
+            if links and reductions and crosses_threads(reductions[0]) and _may_regroup(initial, links):
                 kernel.remark(reductions[0], "reductions", "threads combine their totals once, after the loop")
                 _defer(loop, initial, result, links, reductions)
                 changed = True
