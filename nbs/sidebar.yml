@@ -34,6 +34,8 @@ website:
         contents: analysis/*.ipynb
       - section: Passes
         contents:
+          - section: Slices and tiles of any size
+            contents: passes/shapes/*.ipynb
           - section: Scalar optimisations
             contents: passes/scalar/*.ipynb
           - section: Memory accesses

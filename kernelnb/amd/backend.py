@@ -24,13 +24,14 @@ from ..ir.core import Kernel, Pass
 from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
-from ..passes.common import CLOSING, LAYOUTS, OPENING
+from ..passes.common import CLOSING, LAYOUTS, OPENING, SHAPES
 from ..passes.pipeline.steps import Pipeliner
 from ..passes.scalar.invariants import hoist_invariants
 from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/amd/20_backend.ipynb #ed339737
 PIPELINE: list[Pass | Step] = [
+    *SHAPES,
     Step(claim_scaled_dots, when="scaled_mfma"),
     *OPENING,
     select_dots,

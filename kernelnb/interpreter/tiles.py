@@ -33,6 +33,13 @@ RULES[ops.SPLIT] = lambda program, op, value: [value[..., 0], value[..., 1]]
 RULES[ops.HINT] = RULES[CONVERT] = lambda program, op, value: value
 
 
+@rule(ops.SLICE)
+def _slice(program: Program, op: Op, value: Array) -> Array:
+    for axis, (start, step, size) in enumerate(zip(op.attrs["start"], op.attrs["step"], op.attrs["shape"])):
+        value = value.take(start + step * np.arange(size), axis, mode="wrap")
+    return value
+
+
 @rule(ops.GATHER)
 def _gather(program: Program, op: Op, value: Array, index: Array) -> Array:
     size = value.shape[op.attrs["axis"]]
@@ -77,7 +84,9 @@ def _combiner(program: Program, op: Op) -> Any:
 def _reduce(program: Program, op: Op, values: list[Array]) -> list[Array]:
     combine, values = _combiner(program, op), [np.moveaxis(value, op.attrs["axis"], 0) for value in values]
     while len(values[0]) > 1:
-        values = combine(*(value[0::2] for value in values), *(value[1::2] for value in values))
+        even = len(values[0]) // 2 * 2
+        pairs = combine(*(value[0:even:2] for value in values), *(value[1::2] for value in values))
+        values = [np.concatenate([pair, value[even:]]) for pair, value in zip(pairs, values)]
     return [value[0] for value in values]
 
 
@@ -85,7 +94,7 @@ def _reduce(program: Program, op: Op, values: list[Array]) -> list[Array]:
 def _scan(program: Program, op: Op, values: list[Array]) -> list[Array]:
     axis, direction = op.attrs["axis"], -1 if op.attrs.get("reverse") else 1
     combine, values = _combiner(program, op), [np.moveaxis(value, axis, 0)[::direction] for value in values]
-    for step in (1 << level for level in range(len(values[0]).bit_length() - 1)):
+    for step in (1 << level for level in range((len(values[0]) - 1).bit_length())):
         later = combine(*(value[:-step] for value in values), *(value[step:] for value in values))
         values = [np.concatenate([value[:step], rest]) for value, rest in zip(values, later)]
     return [np.moveaxis(value[::direction], 0, axis) for value in values]

@@ -7,11 +7,11 @@ __all__ = ['KINDS', 'Rule', 'ADD', 'SUB', 'MUL', 'DIV', 'REM', 'MINIMUM', 'MAXIM
            'SHR', 'MULHI', 'POPCOUNT', 'CLZ', 'EQ', 'NE', 'LT', 'LE', 'GT', 'GE', 'FMA', 'EXP2', 'LOG2', 'RSQRT',
            'SQRT', 'FLOOR', 'CEIL', 'TRUNC', 'RINT', 'SELECT', 'CAST', 'BITCAST', 'ADD_POINTER', 'INLINE_ASSEMBLY',
            'VOLATILE_ASSEMBLY', 'CONSTANT', 'ARANGE', 'PROGRAM_ID', 'NUM_PROGRAMS', 'SPLAT', 'BROADCAST', 'RESHAPE',
-           'PERMUTE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT', 'DOT_ATTRIBUTES',
-           'SCALING_ATTRIBUTES', 'WINDOW', 'LOAD', 'STORE', 'ATOMIC', 'COMPARE_AND_SWAP', 'ACCESS_ATTRIBUTES',
-           'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT', 'ASSERT', 'PROBE',
-           'BREAKPOINT', 'GRID_CONTROL', 'declare', 'declare_attributes', 'require', 'alike', 'types_of', 'no_results',
-           'dot_rule', 'access_rule', 'is_access', 'is_bounded']
+           'PERMUTE', 'SLICE', 'JOIN', 'SPLIT', 'GATHER', 'HISTOGRAM', 'REDUCE', 'SCAN', 'DOT', 'SCALED_DOT',
+           'DOT_ATTRIBUTES', 'SCALING_ATTRIBUTES', 'WINDOW', 'LOAD', 'STORE', 'ATOMIC', 'COMPARE_AND_SWAP',
+           'ACCESS_ATTRIBUTES', 'OPERATION', 'YIELD', 'FOR', 'WHILE', 'IF', 'HINT', 'ASSUME', 'BARRIER', 'PRINT',
+           'ASSERT', 'PROBE', 'BREAKPOINT', 'GRID_CONTROL', 'declare', 'declare_attributes', 'require', 'alike',
+           'types_of', 'no_results', 'dot_rule', 'access_rule', 'is_access', 'is_bounded']
 
 # %% ../../nbs/ir/02_ops.ipynb #57dd6fc1
 import math
@@ -198,6 +198,13 @@ def _permute(op: Op) -> Sequence[Type]:
     return [tile_of(tuple(source.shape[axis] for axis in order), source.element)]
 
 
+def _slice(op: Op) -> Sequence[Type]:
+    source, shape = op["value"].type, op.attrs["shape"]
+    fits = 0 < len(source.shape) == len(shape) == len(op.attrs["start"]) == len(op.attrs["step"])
+    require(fits and all(op.attrs["step"]), op, "needs a start, a step and a size for each axis")
+    return [tile_of(shape, source.element)]
+
+
 def _join(op: Op) -> Sequence[Type]:
     (source,) = _same(op)
     return [tile_of((*source.shape, 2), source.element)]
@@ -224,6 +231,7 @@ SPLAT = declare("splat value", _splat, Trait.PURE, Trait.REARRANGES)
 BROADCAST = declare("broadcast value", _broadcast, Trait.PURE, Trait.REARRANGES)
 RESHAPE = declare("reshape value", _reshape, Trait.PURE, Trait.REARRANGES)
 PERMUTE = declare("permute value", _permute, Trait.PURE, Trait.REARRANGES)
+SLICE = declare("slice value", _slice, Trait.PURE, Trait.REARRANGES, doc="What lies beyond the end is unspecified.")
 JOIN = declare("join left right", _join, Trait.PURE, Trait.REARRANGES)
 SPLIT = declare("split value", _split, Trait.PURE, Trait.REARRANGES)
 GATHER = declare("gather value index", _gather, Trait.PURE, doc="`take_along_axis`.")
@@ -233,7 +241,8 @@ HISTOGRAM = declare("histogram value mask?", lambda op: [TileType((op.attrs["bin
 declare_attributes(CONSTANT, value=(int | float, "The number."), type=(ScalarType, "Its type."))
 declare_attributes(ARANGE, start=(int, "The first number."), stop=(int, "One more than the last."))
 declare_attributes(PROGRAM_ID, NUM_PROGRAMS, axis=(int, "The axis of the grid."))
-declare_attributes(SPLAT, BROADCAST, RESHAPE, shape=(tuple, "The shape of the result."))
+declare_attributes(SPLAT, BROADCAST, RESHAPE, SLICE, shape=(tuple, "The shape of the result."))
+declare_attributes(SLICE, start=(tuple, "The first position on each axis."), step=(tuple, "The step on each axis."))
 declare_attributes(PERMUTE, order=(tuple, "For each axis of the result, the operand's axis."))
 declare_attributes(GATHER, axis=(int, "The axis that the index runs along."))
 declare_attributes(HISTOGRAM, bins=(int, "The size of the result."))

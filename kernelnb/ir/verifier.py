@@ -28,7 +28,9 @@ def _layout_fits(type: Type) -> bool:
 def check_type(type: Type) -> Type:
     if not isinstance(type, Type):
         raise IRError(f"{type!r} is not a type")
-    if (size := math.prod(type.shape)) & size - 1 or min(type.shape, default=not isinstance(type, TileType)) < 1:
+    if min(type.shape, default=not isinstance(type, TileType)) < 1:
+        raise IRError(f"{type} needs at least one axis, and no axis of size zero")
+    if type.layout is not None and (size := math.prod(type.shape)) & size - 1:
         raise IRError(f"{type} needs axes whose sizes are each a power of two")
     if not _layout_fits(type):
         raise IRError(f"{type} has a layout of shape {type.layout.shape}")

@@ -166,6 +166,7 @@ def dot_scaled(
     a, a_shape = _unpacked(lhs, lhs_format, -1 if lhs_k_pack else -2)
     b, b_shape = _unpacked(rhs, rhs_format, -2 if rhs_k_pack else -1)
     _check_shapes(a_shape, b_shape)
+    check(not a_shape[-1] & a_shape[-1] - 1, f"`dot_scaled` needs a K that is a power of 2, not {a_shape[-1]}")
     check(checked_type(out_dtype) is float32, "`dot_scaled` gives only float32")
     acc = _accumulator(acc, (*a_shape[:-1], b_shape[-1]), (float32,), out_dtype)
     a_scale = _scale(lhs_scale, a_shape[:-1], a_shape[-1], "lhs_scale")

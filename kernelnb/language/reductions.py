@@ -115,7 +115,10 @@ def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = Fals
         return reduce((input,), axis, combine_fn, keep_dims)[0]
     inputs = [to_tensor(value) for value in input]
     if axis is None:
-        results = _combine(ops.REDUCE, [ravel(value) for value in inputs], 0, combine_fn)
+        results = inputs
+        while any(size & size - 1 for size in results[0].shape[1:]):  # raveling such a tile would move its elements
+            results = _combine(ops.REDUCE, results, -1, combine_fn)
+        results = _combine(ops.REDUCE, [ravel(value) for value in results], 0, combine_fn)
     else:
         results = _combine(ops.REDUCE, inputs, axis, combine_fn)
     axes = tuple(range(len(inputs[0].shape))) if axis is None else axis

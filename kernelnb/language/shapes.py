@@ -11,7 +11,6 @@ __all__ = ['program_id', 'num_programs', 'arange', 'full', 'zeros', 'zeros_like'
 import math
 from typing import Any
 
-from ..base.errors import CompilationError
 from ..base.types import int1, int32
 from ..ir import ops
 from ..ir.builder import Builder
@@ -56,7 +55,9 @@ def num_programs(axis: int) -> tensor:
 
 
 def arange(start: int, end: int) -> tensor:
-    """The int32s from `start` up to but not including `end`. Both are constants, a power of two apart.
+    """The int32s from `start` up to but not including `end`. Both are constants.
+
+    Unlike Triton's, they need not be a power of two apart.
 
     >>> tl.arange(4, 8)
     [4, 5, 6, 7]
@@ -69,7 +70,7 @@ def arange(start: int, end: int) -> tensor:
 
 
 def full(shape: Any, value: Any, dtype: Any) -> tensor:
-    """A tile of `shape` and `dtype`, filled with the scalar `value`. Each size is a constant power of two.
+    """A tile of `shape` and `dtype`, filled with the scalar `value`. Each size is a constant.
 
     >>> tl.full((2, 2), 7, tl.int32)
     [[7, 7], [7, 7]]
@@ -182,26 +183,6 @@ def squeeze(x: tensor, dim: int) -> tensor:
     return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
 # %% ../../nbs/language/05_shapes.ipynb #b4e14951
-@member
-def __getitem__(input: tensor, index: Any) -> tensor:
-    items = index if isinstance(index, tuple) else (index,)
-    sizes, shape = list(input.shape), []
-    for position, entry in enumerate(items):
-        if entry is None:
-            shape.append(1)
-        elif entry is Ellipsis:
-            count = max(len(sizes) - sum(later is not None for later in items[position + 1 :]), 0)
-            shape, sizes = shape + sizes[:count], sizes[count:]
-        elif isinstance(entry, slice) and entry.start is entry.stop is entry.step is None:
-            shape += [sizes.pop(0)] if sizes else []
-        else:
-            raise CompilationError(
-                f"unsupported tensor index {entry!r}: only `:` and `None` are allowed. "
-                "To pick elements, use `tl.gather`, `tl.split`, or `tl.where` with a sum"
-            )
-    return reshape(input, shape + sizes)
-
-
 @member
 def broadcast_to(input: Any, *shape: Any) -> tensor:
     """`input` repeated to fill `shape`, by NumPy's rules.

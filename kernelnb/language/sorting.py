@@ -11,9 +11,11 @@ from typing import Any
 
 from ..base.errors import CompilationError
 from ..base.types import ScalarType, int8, integer_type
+from ..ir.types import padded_size
 from . import core as tl
 from .constants import unwrap
 from .maths.floats import Tile
+from .subscripts import updated
 from ..layout.bits import is_power_of_two, log2
 
 # %% ../../nbs/language/53_sorting.ipynb #218db411
@@ -48,14 +50,24 @@ def _three_axes(x: Tile, axis: int) -> Tile:
     return tl.reshape(x, (math.prod(_shape(x)[:axis]), _shape(x)[axis], math.prod(_shape(x)[axis + 1 :])))
 
 
-def _keys(x: Tile, axis: int) -> Tile:
+def _keys(x: Tile, axis: int, descending: Any = False) -> Tile:
+    "Sizes are rounded up to powers of two, with keys that sort last."
     if x.dtype.is_floating() and not x.dtype.is_fp8():
         x = tl.where(x != x, tl.full((), math.nan, x.dtype), x)
-    return _three_axes(_ordered(_bits(x)) if x.dtype.is_floating() else _bits(x), axis)
+    keys = _ordered(_bits(x)) if x.dtype.is_floating() else _bits(x)
+    if (shape := tuple(map(padded_size, _shape(x)))) != _shape(x):
+        last = tl.where(descending, *(tl.full(shape, end, keys.dtype) for end in _ends(keys.dtype)))
+        keys = updated(last, tuple(map(slice, _shape(x))), keys)
+    return _three_axes(keys, axis)
 
 
-def _values(keys: Tile, x: Tile, axis: int) -> Tile:
-    keys = tl.reshape(keys, (*_shape(x)[:axis], _shape(keys)[1], *_shape(x)[axis + 1 :]))
+def _ends(type: ScalarType) -> tuple[int, int]:
+    return type.get_int_min_value(), type.get_int_max_value()
+
+
+def _values(keys: Tile, x: Tile, axis: int, length: int | None = None) -> Tile:
+    shape = (*_shape(x)[:axis], length or _shape(x)[axis], *_shape(x)[axis + 1 :])
+    keys = tl.reshape(keys, tuple(map(padded_size, shape)))[tuple(map(slice, shape))]
     return _from_bits(_ordered(keys) if x.dtype.is_floating() else keys, x.dtype)
 
 # %% ../../nbs/language/53_sorting.ipynb #15f0660e
@@ -93,7 +105,7 @@ def sort(x: Tile, dim: int | None = None, descending: bool = False) -> Tile:
     [0, 1, 2, 3]
     """
     axis = _axis(x, dim)
-    return _values(_sort_runs(_keys(x, axis), _shape(x)[axis], descending), x, axis)
+    return _values(_sort_runs(_keys(x, axis, descending), padded_size(_shape(x)[axis]), descending), x, axis)
 
 
 def bitonic_merge(x: Tile, dim: int | None = None, descending: bool = False) -> Tile:
@@ -103,26 +115,29 @@ def bitonic_merge(x: Tile, dim: int | None = None, descending: bool = False) -> 
     [0, 0, 1, 2]
     """
     axis = _axis(x, dim)
+    if not is_power_of_two(_shape(x)[axis]):  # padding could spoil the rise and fall
+        return sort(x, dim, descending)
     return _values(_merge(_keys(x, axis), _shape(x)[axis], descending), x, axis)
 
 # %% ../../nbs/language/53_sorting.ipynb #54ca1d06
 def topk(x: Tile, k: int, dim: int | None = None, descending: bool = True) -> Tile:
     """The `k` largest of `x` along `dim`, largest first; or, if not `descending`, the smallest, smallest first.
 
-    `k` is a constant power of two.
+    `k` is a constant.
 
     >>> tl.topk(tl.arange(0, 8), 2)
     [7, 6]
     """
     axis, k = _axis(x, dim), unwrap(k)
-    if not isinstance(k, int) or not is_power_of_two(k) or k > _shape(x)[axis]:
-        raise CompilationError(f"`k` must be a constexpr power of two, at most the axis's size of {_shape(x)[axis]}")
-    keys = _sort_runs(_keys(x, axis), k, descending)
+    if not isinstance(k, int) or not 1 <= k <= _shape(x)[axis]:
+        raise CompilationError(f"`k` must be a constexpr, from 1 to the axis's size of {_shape(x)[axis]}")
+    wanted, k = k, padded_size(k)
+    keys = _sort_runs(_keys(x, axis, descending), k, descending)
     while _shape(keys)[1] > k:
         before, length, after = _shape(keys)
         best = (tl.max if unwrap(descending) else tl.min)(_pairs(keys, k), 1).to(keys.dtype)
         keys = _merge(tl.reshape(best, (before, length // 2, after)), k, descending)
-    return _values(keys, x, axis)
+    return _values(keys, x, axis, wanted)
 
 
 def flip(x: Tile, dim: int | None = None) -> Tile:
@@ -132,6 +147,8 @@ def flip(x: Tile, dim: int | None = None) -> Tile:
     [3, 2, 1, 0]
     """
     axis = _axis(x, dim)
+    if not is_power_of_two(x.numel):
+        return x[(slice(None),) * axis + (slice(None, None, -1),)]
     bits = _three_axes(_bits(x), axis)
     for bit in range(log2(_shape(x)[axis])):
         bits = _partners(bits, 1 << bit)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['MAX_NESTING', 'MAX_EXPANSIONS', 'Function', 'MAX_TILE_ELEMENTS', 'NUMBERS', 'Build', 'current', 'building', 'inside',
-           'check', 'tensor', 'member', 'emit', 'block_type', 'static', 'static_int', 'static_ints', 'checked_shape',
-           'checked_axis', 'checked_type', 'choice', 'holds', 'type_of', 'to_tensor', 'convert', 'common_shape',
-           'stretch', 'stretch_all']
+           'check', 'tensor', 'member', 'builtin', 'emit', 'block_type', 'static', 'static_int', 'static_ints',
+           'checked_shape', 'checked_axis', 'checked_type', 'choice', 'holds', 'type_of', 'to_tensor', 'convert',
+           'common_shape', 'stretch', 'stretch_all']
 
 # %% ../../nbs/language/03_tensors.ipynb #09cdfb9f
 import contextlib
@@ -26,6 +26,7 @@ from ..base.types import SCALAR_TYPES, ScalarType, float32, float64, int1, int32
 from ..ir import ops
 from ..ir.builder import Builder, fitted
 from ..ir.core import Block, Kernel, Op, OpKind, Value
+from ..ir.types import padded_size
 from .constants import constexpr, unwrap
 from .frontend.source import BUILD
 
@@ -150,6 +151,12 @@ def member(function: Function, name: str | None = None) -> Function:
     return function
 
 
+def builtin(function: Function) -> Function:
+    "Let kernels call `function`: plain Python, which runs while they compile and may `emit` ops. The mark is Triton's."
+    vars(function)["__triton_builtin__"] = True
+    return function
+
+
 def emit(kind: OpKind, *operands: tensor | None, **attrs: Any) -> tensor:
     "Append an op with one result."
     handles = [None if operand is None else operand.handle for operand in operands]
@@ -217,13 +224,8 @@ def static_ints(values: Any, what: str) -> tuple[int, ...]:
 
 def checked_shape(sizes: Any) -> tuple[int, ...]:
     shape = static_ints(sizes, "a tile's size")
-    for size in shape:
-        if size < 1 or size & size - 1:
-            raise CompilationError(
-                f"each size of a tile must be a power of 2, and {size} is not; "
-                "round it up with `next_power_of_2`, and mask the excess"
-            )
-    if math.prod(shape) > MAX_TILE_ELEMENTS:
+    check(min(shape, default=1) >= 1, f"each size of a tile must be at least 1, unlike {list(shape)}")
+    if math.prod(map(padded_size, shape)) > MAX_TILE_ELEMENTS:
         raise CompilationError(f"a tile of {list(shape)} is over the limit of {MAX_TILE_ELEMENTS} elements; use a loop")
     return shape
 

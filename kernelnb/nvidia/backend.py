@@ -41,7 +41,7 @@ from .warp_specialization.partition import SPECIALISED, register_budget, special
 from .warp_specialization.persistence import schedule_programs
 from ..passes.access.early_loads import gather_loads
 from ..passes.access.streaming import stream_reductions
-from ..passes.common import CLOSING, LAYOUTS, OPENING
+from ..passes.common import CLOSING, LAYOUTS, OPENING, SHAPES
 from ..passes.layouts.scatter import scatter_reductions
 from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.async_loads import lower_loads
@@ -63,6 +63,7 @@ pipeline_loops = Pipeliner(
 )
 PIPELINE: list[Pass | Step] = [
     Step(lift_grid_controls, when="dependent_launch"),
+    *SHAPES,
     Step(claim_scaled_dots, when="tcgen05"),
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,

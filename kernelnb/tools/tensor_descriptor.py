@@ -39,8 +39,8 @@ class TensorDescriptor:
             raise LaunchError("a descriptor's shape and strides must be lists of integers") from None
         if not 0 < len(self.shape) == len(self.strides) == len(self.block_shape):
             raise LaunchError("a descriptor's shape, strides and block shape must each have one entry for each axis")
-        if any(size < 1 or size & (size - 1) for size in self.block_shape):
-            raise LaunchError(f"each size of a descriptor's block must be a power of two, not {list(self.block_shape)}")
+        if any(size < 1 for size in self.block_shape):
+            raise LaunchError(f"each size of a descriptor's block must be at least 1, not {list(self.block_shape)}")
         if self.padding not in ("zero", "nan"):
             raise LaunchError(f"a descriptor's padding is 'zero' or 'nan', not {self.padding!r}")
 

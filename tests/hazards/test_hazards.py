@@ -9,11 +9,8 @@ which Triton does not promise or is known to get wrong on a GPU.
 
 import importlib.util
 
-import pytest
-
 import kernelnb as triton
 import kernelnb.language as tl
-from kernelnb.base.errors import CompilationError
 from tests.hazards.support import (
     F16,
     F32,
@@ -882,8 +879,8 @@ def test_empty_grid_does_nothing():
 
 def test_block_size_not_a_power_of_two():
     x, out = ints(24), poison(24)
-    with pytest.raises(CompilationError, match="power of (2|two)"):
-        k_copy[(1,)](x, out, 24)
+    k_copy[(1,)](x, out, 24)
+    same(out, x)
 
 
 @triton.jit

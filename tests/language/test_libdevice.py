@@ -398,7 +398,7 @@ def test_wrong_arguments_are_explained():
         (libdevice.clz, "needs integers"),
         (lambda x: tl.rand(x, 0), "seed of a random number must be an integer"),
         (lambda x: tl.sort(x, 1), "names an axis"),
-        (lambda x: tl.topk(x, 3), "power of two"),
+        (lambda x: tl.topk(x, 0), "from 1 to"),
         (lambda x: libdevice.hypot(x), "takes 2 arguments"),
     ]:
         with pytest.raises(CompilationError, match=advice):

@@ -170,7 +170,7 @@ MISTAKES = {
     "y = tl.lod(x)": "did you mean `load`",
     "y = i.too(tl.int8)": "did you mean `to`",
     "y = tl.arange(0, n)": "tl.constexpr",
-    "y = tl.zeros((8, 12), tl.float32)": "power of 2",
+    "y = tl.zeros((8, 0), tl.float32)": "at least 1",
     "y = tl.zeros((8,), float)": "such as `tl.float32`",
     "y = i + tl.arange(0, 4)": r"cannot broadcast \[8\] and \[4\]",
     "y = tl.load(n)": "needs a pointer",
@@ -181,7 +181,14 @@ MISTAKES = {
     "y = tl.sum(i, 1)": "invalid axis",
     "y = tl.sqrt(i)": "needs floats",
     "y = tl.dot(i, i)": "two matrices",
-    "y = i[0]": "tl.gather",
+    "y = i[i]": "tl.gather",
+    "y = i[[0]]": "tl.gather",
+    "y = i[8]": "index 8 is out of range",
+    "y = i[0, 0]": "too many indices",
+    "y = i[5:2]": "cannot be empty",
+    "y = i[n : n + 2]": "known at compile time",
+    "y = i[0.5]": "indexed by integers",
+    "i[:2] = i": "cannot broadcast",
     "y = 1 // 0": "ZeroDivisionError",
     "y = float(n)": r"\.to\(tl.float32\)",
     "y = plain(i)": "decorate it with `@jit`",
@@ -197,7 +204,7 @@ MISTAKES = {
     "for k in range(0.5): pass": "scalar integers",
     "for k in range(0, n, 0): pass": "must not be zero",
     "for k in tl.static_range(n): pass": "compile time",
-    "for k in range(n): break": "`while` loop",
+    "while True: continue": "never ends",
     "while True: pass": "never ends",
     "import math": "cannot contain `import`",
     "if n > 0:\n    y = 1\nz = y": "only one arm",
@@ -226,7 +233,7 @@ def test_no_store_through_a_const_pointer(tmp_path, body):
 
 
 def test_an_error_in_a_helper_shows_the_calls(tmp_path):
-    kernel = kernel_of(tmp_path, "y = inner(i)", "@jit\ndef inner(a):\n    return tl.exp(a[3])")
+    kernel = kernel_of(tmp_path, "y = inner(i)", "@jit\ndef inner(a):\n    return tl.exp(a[30])")
     with pytest.raises(CompilationError, match=r"(?s)y = inner\(i\).*return tl.exp"):
         build_kernel(kernel, ARGUMENTS)
 

@@ -57,8 +57,10 @@ class Source:
 
 @functools.lru_cache(maxsize=4096)
 def assigned_names(statement: ast.stmt) -> tuple[str, ...]:
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    return tuple(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
+    targets: list[Any] = [node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    for target in targets:  # to assign to a part is to assign to the whole
+        targets += [target.value] if isinstance(target, ast.Subscript) else []
+    return tuple(dict.fromkeys(target.id for target in targets if isinstance(target, ast.Name)))
 
 
 def parse_source(name: str, file: str, lines: list[str], first_line: int) -> Source:

@@ -7,6 +7,7 @@ __all__ = ['STATEMENTS', 'MAX_CALL_DEPTH', 'execute', 'run', 'inline']
 
 # %% ../../../nbs/language/frontend/04_statements.ipynb #48e5d20a
 import ast
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +29,24 @@ from kernelnb.language.frontend.control import (
     scalar_condition,
     while_loop,
 )  # fmt: skip
-from .expressions import OPERATORS, Frame, choose, evaluate, is_run_time, unrolled
+from kernelnb.language.frontend.exits import (
+    BROKE,
+    COUNTER,
+    either,
+    leave,
+    stopping_for_loop,
+    through_body,
+    unless_broken,
+)
+from kernelnb.language.frontend.expressions import (
+    OPERATORS,
+    Frame,
+    choose,
+    evaluate,
+    is_run_time,
+    unrolled,
+    with_indices_evaluated,
+)
 from .observing import applied, source_of, truth
 from .source import KernelFunction, assigned_names
 from ..memory import block_pointer
@@ -55,8 +73,6 @@ def execute(frame: Frame, statements: Sequence[ast.stmt]) -> None:
 
 
 _ADVICE = {
-    "break": "; use a `while` loop, or `return` from a helper function",
-    "continue": "; put the rest of the loop's body under an `if`",
     "def": "; define the helper outside, with `@jit`",
 }
 
@@ -99,11 +115,24 @@ def _return(frame: Frame, node: ast.Return) -> None:
     frame.scope.update({RETURNED: True, RESULT: result})
 
 # %% ../../../nbs/language/frontend/04_statements.ipynb #8bfaf549
+def _own_statements(statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    "A loop's body and the arms within it: the lists in which a `break` or a `continue` is that loop's own."
+    yield statements
+    for branch in (statement for statement in statements if isinstance(statement, ast.If)):
+        yield from (*_own_statements(branch.body), *_own_statements(branch.orelse))
+
+
+@functools.lru_cache(maxsize=4096)
+def _exits(loop: ast.For | ast.While) -> set[type]:
+    return {type(each) for statements in _own_statements(loop.body) for each in statements} & {ast.Break, ast.Continue}
+
+
 @functools.lru_cache(maxsize=4096)
 def _changed_by(loop: ast.For | ast.While) -> tuple[str, ...]:
     check(not loop.orelse, "a loop in a kernel cannot have an `else`")
     returns = any(isinstance(node, ast.Return) for node in ast.walk(loop))
-    return (*assigned_names(loop), *((RETURNED, RESULT) if returns else ()))
+    flags = (RETURNED, RESULT) * returns + (BROKE,) * (ast.Break in _exits(loop))
+    return (*assigned_names(loop), *flags)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -123,23 +152,44 @@ def _lasting_indices(function: ast.FunctionDef) -> set[str]:
     return found
 
 
+def _body(frame: Frame, loop: ast.For | ast.While, index: Any, scope: Scope) -> Scope:
+    def run(scope: Scope, *ending: ast.stmt) -> Scope:
+        frame.scope = scope
+        if isinstance(loop, ast.For):
+            frame.bind(loop.target, index)
+        execute(frame, [*loop.body, *ending])
+        frame.at(loop)
+        return frame.scope
+
+    if not _exits(loop):
+        return run(scope)
+    return through_body(scope, _changed_by(loop), lambda scope: run(scope, ast.copy_location(ast.Continue(), loop)))
+
+
 def _iteration(frame: Frame, loop: ast.For | ast.While, scope: Scope, index: tensor | None = None) -> Scope:
-    frame.scope = scope
     frame.expand(1)
-    if isinstance(loop, ast.For):
-        frame.bind(loop.target, index)
-    execute(frame, loop.body)
-    frame.at(loop)
-    return frame.scope
+    return _body(frame, loop, index, scope)
+
+# %% ../../../nbs/language/frontend/04_statements.ipynb #13bc7740
+def _with_own_flags(rule: Callable[[Frame, Any], None]) -> Callable[[Frame, Any], None]:
+    "The rule for a loop, which leaves the hidden variables of the loop around it as they were."
+
+    def scoped(frame: Frame, node: ast.For | ast.While) -> None:
+        outer = {name: frame.scope[name] for name in (BROKE, COUNTER) if name in frame.scope}
+        frame.scope = frame.scope | {BROKE: False}
+        rule(frame, node)
+        frame.scope = {name: value for name, value in frame.scope.items() if name not in (BROKE, COUNTER)} | outer
+
+    return scoped
 
 
+@_with_own_flags
 def _for(frame: Frame, node: ast.For) -> None:
     iterable, names = evaluate(frame, node.iter), _changed_by(node)
     if not isinstance(iterable, hints.range):
         for item in unrolled(frame, iterable):
             if frame.scope[RETURNED] is not True:
-                frame.bind(node.target, item)
-                execute(frame, node.body)
+                frame.scope = unless_broken(frame.scope, functools.partial(_body, frame, node, item))
         return
     if not isinstance(node.target, ast.Name):
         raise CompilationError("a loop over a range has one index")
@@ -148,7 +198,12 @@ def _for(frame: Frame, node: ast.For) -> None:
         scope.pop(index, None)
     elif not isinstance(scope.get(index), (tensor, *NUMBERS)):
         scope[index] = bounds[0]
-    frame.scope = for_loop(scope, names, bounds, functools.partial(_iteration, frame, node), **iterable.attrs)
+    body = functools.partial(_iteration, frame, node)
+    if BROKE in names:
+        attrs = {name: value for name, value in iterable.attrs.items() if name in ops.WHILE.attributes}
+        frame.scope = stopping_for_loop(scope, names, bounds, body, attrs)
+    else:
+        frame.scope = for_loop(scope, names, bounds, body, **iterable.attrs)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -156,9 +211,13 @@ def _rotated(loop: ast.While) -> list[ast.stmt]:
     "A loop whose test assigns, with that test moved before it and to the end of its body, where the names are seen."
     test = ast.copy_location(ast.Assign([ast.Name("<test>", ast.Store())], loop.test), loop.test)
     going = ast.copy_location(ast.Name("<test>", ast.Load()), loop.test)
-    return [test, ast.copy_location(ast.While(going, [*loop.body, test], loop.orelse), loop)]
+    body = copy.deepcopy(loop.body)
+    for statements in list(_own_statements(body)):
+        statements[:] = [each for old in statements for each in ([test, old] if type(old) is ast.Continue else [old])]
+    return [test, ast.copy_location(ast.While(going, [*body, test], loop.orelse), loop)]
 
 
+@_with_own_flags
 def _while(frame: Frame, node: ast.While) -> None:
     if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test)):
         return execute(frame, _rotated(node))
@@ -176,10 +235,10 @@ def _while(frame: Frame, node: ast.While) -> None:
 
     def test(scope: Scope) -> Any:
         frame.scope = scope
-        return choose(scope[RETURNED], lambda: False, condition)
+        return choose(either(scope[RETURNED], scope[BROKE]), lambda: False, condition)
 
     frame.scope = while_loop(frame.scope, _changed_by(node), test, functools.partial(_iteration, frame, node), attrs)
-    if endless:  # the only way out is to return
+    if endless and frame.scope[BROKE] is False:  # the only way out is to return
         check(frame.scope[RETURNED] is not False, "this loop never ends: its condition is always true")
         frame.scope[RETURNED] = True
 
@@ -207,9 +266,8 @@ def _annotated_assignment(frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def _augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
-    _assign(
-        frame, node.target, applied(OPERATORS[type(node.op)], evaluate(frame, node.target), evaluate(frame, node.value))
-    )
+    target = with_indices_evaluated(frame, node.target)
+    _assign(frame, target, applied(OPERATORS[type(node.op)], evaluate(frame, target), evaluate(frame, node.value)))
 
 
 def _expression(frame: Frame, node: ast.Expr) -> None:
@@ -242,6 +300,8 @@ STATEMENTS: dict[type, Callable[[Frame, Any], None]] = {
     ast.For: _for,
     ast.While: _while,
     ast.Return: _return,
+    ast.Break: lambda frame, node: leave(frame.scope, breaks=True),
+    ast.Continue: lambda frame, node: leave(frame.scope, breaks=False),
     ast.Assert: _assert,
     ast.Raise: _raise,
     ast.Pass: lambda frame, node: None,
