@@ -48,6 +48,25 @@ def _strongest(claims: Claims, values: list[Value] | tuple[Value, ...]) -> Claim
     return max((claims[value] for value in values if value in claims), key=_weight, default=None)
 
 
+def _only_broadcast(value: Value, depth: int = 6) -> bool:
+    "Whether `value` is only ever broadcast, perhaps after a few ops of its own size."
+    passing = (ops.RESHAPE, ops.PERMUTE)
+    return all(
+        user.kind is ops.BROADCAST
+        or (
+            depth > 0
+            and (user.kind in passing or user.has(Trait.ELEMENTWISE))
+            and _only_broadcast(user.result, depth - 1)
+        )
+        for user in value.users
+    )
+
+
+def _is_small(load: Op, threads: int) -> bool:
+    count, wide = math.prod(load.result.type.shape), load.attrs.get("width", 1) > 1
+    return count <= threads or (count <= 4 * threads and wide and _only_broadcast(load.result))
+
+
 def working_claim(op: Op, claims: Claims, preferences: Preferences) -> Claim | None:
     "The layout in which `op` does its work, or None if it can do it in any."
     relation = relation_of(op)
@@ -56,12 +75,8 @@ def working_claim(op: Op, claims: Claims, preferences: Preferences) -> Claim | N
         return Claim(CHOSEN, op.attrs["chosen"])
     if op.get("accumulator") or op.attrs.get("pinned"):
         return Claim(MATRIX, op.attrs["layout"])
-    if ops.is_access(op) and (pointer := op["pointer"]).type.shape:
-        if (
-            op.kind is ops.LOAD
-            and math.prod(pointer.type.shape) <= preferences.threads
-            and not op.attrs.get("volatile")
-        ):
+    if ops.is_access(op) and op["pointer"].type.shape:
+        if op.kind is ops.LOAD and _is_small(op, preferences.threads) and not op.attrs.get("volatile"):
             return inherited
         offered = claims.get(op["value"]) if op.get("value") else None
         if offered and good_enough(offered.layout, op, preferences):

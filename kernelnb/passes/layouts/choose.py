@@ -6,6 +6,7 @@
 __all__ = ['ROUNDS', 'Node', 'Wire', 'Circuit', 'expand', 'choose_layouts']
 
 # %% ../../../nbs/passes/layouts/07_choose.ipynb #978e4d01
+import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ class Node:
     layout: Layout
     op: Op | None = None  # if there is none, the node cannot move
     slot: int | None = None  # which of the values of a loop or branch
+    often: float = 0  # how often it does any work
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Circuit:
         self.claims, self.preferences, self.settled = claims, preferences, in_flight(kernel)
         self.wires = {value: Wire(value, Node(claims[value].layout)) for value in claims if value.type.shape == shape}
         self.nodes: list[Node] = []
+        self.frequency = functools.cache(frequency)
         for op in kernel.walk():
             if slots := flows(op):
                 self._add_slots(op, slots)
@@ -69,12 +72,12 @@ class Circuit:
 
     def _use(self, value: Value, node: Node, user: Op) -> None:
         if value in self.wires:
-            self.wires[value].users.append((node, min(frequency(value.block), frequency(user.block))))
+            self.wires[value].users.append((node, min(self.frequency(value.block), self.frequency(user.block))))
 
     def _node(self, op: Op, slot: int | None, layout: Layout, made: list[Value]) -> Node:
         if any(value in self.settled or _is_broadcast(value) for value in made):
             return Node(layout)
-        self.nodes.append(node := Node(layout, op, slot))
+        self.nodes.append(node := Node(layout, op, slot, self.frequency(op.block) * (slot is None)))
         for value in made:
             self.wires[value].maker = node
         return node
@@ -105,7 +108,7 @@ class Circuit:
 
 # %% ../../../nbs/passes/layouts/07_choose.ipynb #f7d5c6de
 def _node_cost(node: Node, layout: Layout) -> float:
-    return op_cost(node.op, layout) * frequency(node.op.block) if node.op and node.slot is None else 0
+    return op_cost(node.op, layout) * node.often if node.op and node.often else 0
 
 
 def expand(circuit: Circuit, layout: Layout) -> bool:
@@ -146,10 +149,12 @@ def _improve(circuit: Circuit) -> bool:
     for node in circuit.nodes:
         if node.op and node.op.kind is ops.SCAN:
             layouts[along(node.layout.shape, node.op.attrs["axis"], node.layout)] = None
-    rounds = 0
-    while len(layouts) > 1 and rounds < ROUNDS and any([expand(circuit, layout) for layout in layouts]):
-        rounds += 1
-    return rounds > 0
+    changed, fruitless = False, 0
+    for layout in list(layouts) * ROUNDS:
+        if fruitless >= len(layouts) - changed or len(layouts) == 1:
+            break
+        changed, fruitless = (True, 0) if expand(circuit, layout) else (changed, fruitless + 1)
+    return changed
 
 
 @contract(needs=[COALESCED, DOTS_SELECTED], spoils=[LAID_OUT])

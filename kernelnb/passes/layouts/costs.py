@@ -42,7 +42,8 @@ def access_cost(access: Op, layout: Layout) -> float:
     width = min(run_length(layout, axis), access.attrs["width"])
     moved, stretch = size * width << sum(map(bool, layout.lanes)), size * contiguous_elements(layout, access)
     wavefronts = max(moved / 128, moved / stretch / 2) * (3 if access.kind is ops.STORE and stretch < 32 else 1)
-    return layout.register_count / width * (2 + WAVEFRONT * wavefronts)
+    masking = 2 * bool(access.get("mask") or ops.is_bounded(access))
+    return layout.register_count / width * (2 + masking + WAVEFRONT * wavefronts)
 
 # %% ../../../nbs/passes/layouts/05_costs.ipynb #e79b549d
 def combining_cost(op: Op, layout: Layout) -> float:

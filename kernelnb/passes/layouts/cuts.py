@@ -22,12 +22,14 @@ class Network:
 
     def pay(self, cost: float, keepers: Iterable[Hashable], changers: Iterable[Hashable]) -> None:
         "Add a cost that is paid once, if any of `keepers` keeps and any of `changers` changes."
-        tail, head = object(), object()
-        if cost > 0:
-            self.room[tail][head] = cost
-            for node in keepers:
-                self.room[node][tail] = math.inf
-            self.room[head].update(dict.fromkeys(changers, math.inf))
+        tails, heads = set(keepers) - {CHANGE}, set(changers) - {KEEP}
+        if cost <= 0 or not tails or not heads or (KEEP in tails and CHANGE in heads):  # no choice alters it
+            return
+        tail, head = (next(iter(ends)) if len(ends) == 1 else object() for ends in (tails, heads))
+        self.room[tail][head] += cost
+        for node in tails - {tail}:
+            self.room[node][tail] = math.inf
+        self.room[head].update(dict.fromkeys(heads - {head}, math.inf))
 
     def _search(self) -> tuple[dict[Hashable, Hashable], list[Hashable]]:
         "The node before each that more flow can reach, and those from which it can go on to `CHANGE`."

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FOLDING', 'Functions', 'truncating_div', 'fold_constants', 'fold_conversion', 'constant_to_the_right',
            'compare_upwards', 'is_exactly', 'constant_operand', 'equal_operands', 'no_offset', 'gather_constants',
-           'subtract', 'known_choice', 'negated_comparison', 'holds_every', 'convert_once', 'accumulate_in_dot']
+           'subtract', 'known_choice', 'choose_once', 'negated_comparison', 'holds_every', 'convert_once',
+           'accumulate_in_dot']
 
 # %% ../../../nbs/passes/scalar/00_folding.ipynb #d905274a
 import math
@@ -169,6 +170,21 @@ def known_choice(builder: Builder, op: Op) -> Outcome:
     if known is not None:
         return no
     return builder(ops.AND, condition, yes) if constant_of(no) is False else None
+
+
+@FOLDING.on(ops.SELECT)
+def choose_once(builder: Builder, op: Op) -> Outcome:
+    "In `where(c, f(where(c, x, y)), z)`, as for a guarded exponential, the inner choice is always `x` when it matters."
+    pending = [(op, op["yes"], 0)]
+    while pending:
+        user, value, depth = pending.pop()
+        if (inner := value.op) and inner.has(Trait.ELEMENTWISE) and value.users == {user: 1} and value is not op["no"]:
+            if inner.kind is ops.SELECT and inner["condition"] is op["condition"]:
+                value.replace_uses(inner["yes"])
+                return True
+            if depth < 3 and value.type.element.is_floating() and not inner.attrs.get("rare"):
+                pending += [(inner, operand, depth + 1) for operand in inner.operands]
+    return None
 
 
 _OPPOSITE = {ops.LT: ops.LE, ops.LE: ops.LT, ops.EQ: ops.NE, ops.NE: ops.EQ}  # with the operands swapped
