@@ -247,7 +247,10 @@ def _reset_barriers(program: Program, op: Op, ring: Buffer) -> None:
 
 @rule(machine.EXPECT_BYTES, machine.ARRIVE, sees_poison=True)
 def _arrive(program: Program, op: Op, buffer: Buffer, mask: Array, *given_up: list[Buffer]) -> None:
-    if _is_on(mask):
+    if op.attrs.get("by_copies"):
+        barrier_in(buffer).copies += program.queues.pop("copies", [])
+        barrier_in(buffer).arrive(32 * program.warps)
+    elif _is_on(mask):
         barrier_in(buffer).bytes += op.attrs.get("bytes", 0)
         barrier_in(buffer).arrive(program.warps if op.by == "each_warp" else 1)
 
@@ -273,7 +276,9 @@ def _wait_barrier(program: Program, op: Op, buffer: Buffer, parity: Array, mask:
 @rule(machine.ROLES)
 def _roles(program: Program, op: Op) -> Running:
     producer, consumers = op.regions
-    yield from together([run_block(program.fork(warps=1), producer), run_block(program, consumers)])
+    yield from together(
+        [run_block(program.fork(warps=op.attrs.get("warps", 1)), producer), run_block(program, consumers)]
+    )
 
 
 RULES[machine.TAKE_TURN] = RULES[machine.PASS_TURN] = lambda program, op: None  # these affect only speed

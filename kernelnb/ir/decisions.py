@@ -35,6 +35,7 @@ declare_attributes(
     *LOADS,
     latency=(int, "The iterations by which the load is to run ahead of its first use."),
     lifted=(bool, "The mask only switches off iterations that do not exist, so the result need not be zero."),
+    delivered=(bool, "A producer warp is to make the load."),
     direct=(bool, "The load may become an asynchronous copy."),
     preferred=(Layout, "The layout in which the tile is best written to shared memory."),
 )

@@ -172,9 +172,14 @@ declare_attributes(EXPECT_BYTES, bytes=(int, "The bytes that must land before th
 declare_attributes(
     ARRIVE,
     fence=(bool, "A `fence_async` comes first."),
+    by_copies=(bool, "Each thread's arrival takes effect when its own asynchronous copies have landed."),
     by_dots=(bool, "The arrival takes effect when all the dots started so far are done."),
 )
-declare_attributes(WAIT_BARRIER, frees=(bool, "The dots that were reading `buffers` are then done."))
+declare_attributes(
+    WAIT_BARRIER,
+    fence=(bool, "A `fence_async` follows."),
+    frees=(bool, "The dots that were reading `buffers` are then done."),
+)
 declare_attributes(BULK_LOAD, **ACCESS_ATTRIBUTES)
 declare_attributes(
     BULK_STORE,
@@ -209,6 +214,7 @@ declare_attributes(WAIT_DOTS, pending=(int, "The most dots that may still be unf
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #dc97e766
 ROLES = declare("roles", no_results, Trait.OBSERVABLE, regions=2)
+declare_attributes(ROLES, warps=(int, "The warps that run the first region, if more than one may."))
 TAKE_TURN = declare("take_turn", no_results, Trait.OBSERVABLE)
 PASS_TURN = declare("pass_turn", no_results, Trait.OBSERVABLE)
 BLOCK_ID = declare("block_id", lambda op: [int32], Trait.PURE)

@@ -81,6 +81,9 @@ def lower_expect_bytes(low: Lowering, op: Op) -> None:
 
 @ASYNC_COPIES.of(machine_ops.ARRIVE)
 def lower_arrive(low: Lowering, op: Op) -> None:
+    if op.attrs.get("by_copies"):
+        ptx(low.code, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", low.scalar(op["barrier"]))
+        return
     if op.attrs.get("fence"):
         lower_fence(low, op)
     if op.by == "each_warp":
@@ -101,6 +104,8 @@ def lower_wait_barrier(low: Lowering, op: Op) -> None:
     if enabled.number != 1:
         wait, inputs = f"@!$2 bra.uni skip;\n{wait}\nskip:", [*inputs, enabled]
     ptx(low.code, f"{{\n.reg .pred done;\n{wait}\n}}", *inputs)
+    if op.attrs.get("fence"):
+        lower_fence(low, op)
 
 
 @ASYNC_COPIES.of(machine_ops.FENCE_ASYNC)

@@ -11,7 +11,7 @@ import functools
 from ..base.targets import Target
 from ..ir.contracts import Step, passes_for
 from ..ir.core import Kernel, Pass
-from ..ir.machine_ops import ASYNC_DOT, ROLES
+from ..ir.machine_ops import ASYNC_DOT
 from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
@@ -31,13 +31,16 @@ from .machine import BASICS, PtxLowering
 from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
 from .mma.sync import MMA, select_mma
 from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma
+from .packing import pack_programs
 from .tma.clusters import pair_blocks
 from .tma.copies import BULK_COPIES, choose_bulk_copies, map_parameters
 from .tma.own_stores import store_by_warpgroups
 from .tma.pipelined_copies import copy_by_tma, lower_bulk_loads
 from .tma.row_copies import ROW_COPIES, claim_row_copies
+from .tma.stores_in_flight import keep_stores_in_flight
 from .vector_atomics import VECTOR_ATOMICS
-from .warp_specialization.partition import SPECIALISED, register_budget, specialise_warps
+from .warp_specialization.loads import choose_deliveries
+from .warp_specialization.partition import SPECIALISED, block_threads, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
 from ..passes.access.early_loads import gather_loads
 from ..passes.access.streaming import stream_reductions
@@ -45,6 +48,7 @@ from ..passes.common import CLOSING, LAYOUTS, OPENING, SHAPES
 from ..passes.layouts.scatter import scatter_reductions
 from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.async_loads import lower_loads
+from ..passes.pipeline.side_loads import stage_side_loads
 from ..passes.pipeline.steps import Pipeliner
 from ..passes.scalar.divisors import share_divisors
 from ..passes.scalar.invariants import hoist_invariants
@@ -59,7 +63,7 @@ def has_tma_without_tcgen05(target: Target) -> bool:
 pipeline_loops = Pipeliner(
     loads=functools.partial(lower_loads, copy_in_bulk=copy_by_tma),
     in_flight=[keep_tensor_dots_in_flight],
-    afterwards=[lower_bulk_loads],
+    afterwards=[lower_bulk_loads, keep_stores_in_flight],
 )
 PIPELINE: list[Pass | Step] = [
     Step(lift_grid_controls, when="dependent_launch"),
@@ -75,9 +79,11 @@ PIPELINE: list[Pass | Step] = [
     select_mma,
     simplify,
     hoist_invariants,
+    stage_side_loads,
     Step(choose_bulk_copies, when="bulk_copy"),
     Step(count_slots, when="tcgen05"),
     Step(reread_operands, when="tcgen05"),
+    Step(choose_deliveries, when="bulk_copy"),
     Step(schedule_programs, when=has_tma_without_tcgen05),
     Step(specialise_warps, when="bulk_copy"),
     Step(pair_blocks, when="bulk_copy"),
@@ -96,6 +102,7 @@ PIPELINE: list[Pass | Step] = [
     Step(alternate_warpgroups, when="wgmma"),
     Step(store_by_warpgroups, when="wgmma"),
     Step(place_grid_controls, when="dependent_launch"),
+    pack_programs,
 ]
 
 
@@ -111,11 +118,11 @@ RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS
 def lower(kernel: Kernel) -> str:
     "LLVM IR for a kernel that has been through `passes`."
     budget = register_budget(kernel)
-    threads = kernel.attrs["threads"] = 32 * (kernel.num_warps + (4 if budget else len(kernel.find(ROLES))))
+    threads = kernel.attrs["threads"] = block_threads(kernel) * kernel.attrs.get("packed", 1)
     attributes = f'"nvvm.reqntid"="{threads}"'
     if blocks := kernel.attrs.get("cluster"):
         attributes += f' "nvvm.cluster_dim"="{blocks},1,1"'
-    if registers := budget[0] if budget else kernel.attrs.get("maxnreg"):
+    if registers := budget.launch if budget else kernel.attrs.get("maxnreg"):
         attributes += f' "nvvm.maxnreg"="{registers}"'
     low = PtxLowering(kernel, RULES)
     low.globals += [NO_UNROLLING] * bool(kernel.find(ASYNC_DOT))

@@ -57,12 +57,27 @@ class PtxLowering(Lowering):
         self.thread = self.special("tid.x")
         self.warp = self.code.call("i32", "llvm.nvvm.shfl.sync.idx.i32", "i32 -1", self.thread >> 5, "i32 0", "i32 31")
         self.barrier_operands = "0"  # which hardware barrier, and for how many threads if not all
+        self.place: Register | None = None  # along the grid's first axis, if that is not the block's
+        if "packed" in kernel.attrs:
+            self._become_program(kernel.attrs["packed"])
+
+    def _become_program(self, count: int) -> None:
+        "Make this warp a program of its own, one of `count` in its block."
+        code, labels = self.code, [self.code.fresh(name) for name in ("program", "beyond")]
+        self.place = self.special("ctaid.x") * count + self.warp
+        self.shared = code.offset(self.shared, self.warp * (self.kernel.attrs["shared"] // count))
+        self.thread, self.warp = self.thread & 31, code.constant(0)
+        inside = code.compare("ult", self.place, Register(code, "i32", "%grid0"))
+        code.do(f"br {inside}, label %{labels[0]}, label %{labels[1]}")
+        code.start(labels[1])
+        code.do("ret void")
+        code.start(labels[0])
 
     def special(self, name: str) -> Register:
         return self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
 
     def barrier(self) -> None:
-        alone = self.barrier_operands.endswith(", 32") or self.kernel.attrs.get("threads") == 32
+        alone = self.barrier_operands.endswith(", 32") or self.kernel.attrs.get("threads") == 32 or self.place
         ptx(self.code, "bar.warp.sync -1;" if alone else f"bar.sync {self.barrier_operands};")
 
     def shuffle_xor(self, word: Register, lanes: Register) -> Register:
@@ -146,6 +161,8 @@ BASICS = Rules()
 @BASICS.of(ops.PROGRAM_ID, ops.NUM_PROGRAMS)
 def lower_grid(low: Lowering, op: Op) -> Sequence[Tile]:
     assert isinstance(low, PtxLowering)
+    if op.kind is ops.PROGRAM_ID and op.attrs["axis"] == 0 and low.place:
+        return [[low.place]]
     if op.kind is ops.NUM_PROGRAMS and low.kernel.attrs.get("grid_arguments"):
         return [[Register(low.code, "i32", f"%grid{op.attrs['axis']}")]]
     return [[low.special(f"{'n' * (op.kind is ops.NUM_PROGRAMS)}ctaid.{'xyz'[op.attrs['axis']]}")]]

@@ -24,6 +24,7 @@ from .memory.allocate import allocate_shared
 from .memory.barriers import insert_barriers
 from .memory.scratch import plan_scratch
 from .pipeline.flatten import flatten_loops
+from .planning import choose_plan
 from .scalar.broadcasts import reorder_broadcasts
 from .scalar.deferred_reductions import defer_reductions
 from .scalar.integer_division import simplify_integers
@@ -53,6 +54,7 @@ OPENING: list[Pass] = [
     split_full_tiles,
     coalesce,
     flatten_loops,
+    choose_plan,
 ]
 LAYOUTS: list[Pass] = [
     simplify,

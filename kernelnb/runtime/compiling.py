@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['COMPILER', 'backend', 'standard_passes', 'Front', 'Job', 'run_passes', 'translate', 'summary_of', 'Guard', 'Stages',
-           'Lines', 'Compilation']
+__all__ = ['COMPILER', 'backend', 'standard_passes', 'Front', 'Job', 'settled', 'run_passes', 'translate', 'summary_of', 'Guard',
+           'Stages', 'Lines', 'Compilation']
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6de6289e
 import collections
@@ -33,6 +33,7 @@ from ..base.targets import Target
 from ..base.types import ScalarType, type_named
 from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
+from ..ir.machine_ops import ROLES
 from ..ir.printer import Printer, numbered_lines, to_text
 from ..ir.verifier import verify
 from ..language.frontend.entry import build_kernel
@@ -151,7 +152,7 @@ def _deepest(kernel: Kernel) -> int:
     "The most stages that any loop asks for."
     default = kernel.attrs["num_stages"]
     stages = [op.attrs.get("num_stages") or default for op in kernel.walk() if op.has(Trait.LOOP)]
-    return min(max(stages, default=1), kernel.attrs.get("stage_limit", 64))
+    return min(max(stages, default=0), kernel.attrs.get("stage_limit", 64))
 
 
 def _written(kernel: Kernel) -> Any:
@@ -169,6 +170,24 @@ def _written(kernel: Kernel) -> Any:
     )
 
 
+def _retreat(job: Job, kernel: Kernel) -> dict[str, Any]:
+    "Options that take back a choice of the cost model's, which may be why the kernel does not fit."
+    if kernel.find(ROLES):
+        return dict(warp_specialize=False)
+    return dict(exact_options=True) if kernel.num_warps != job.attrs["num_warps"] else {}
+
+
+def settled(job: Job, attrs: Mapping[str, Any]) -> Job:
+    "The job that gives a kernel with these attributes at the first attempt."
+    return job.with_options(**attrs.get("retreats", {}))
+
+
+def _again(job: Job, **retreat: Any) -> Kernel:
+    kernel = run_passes(job.with_options(**retreat))
+    kernel.attrs["retreats"] = retreat | kernel.attrs.get("retreats", {})
+    return kernel
+
+
 def run_passes(job: Job) -> Kernel:
     "The IR after all passes, with as many of the stages asked for as will fit."
     steps = job.steps()
@@ -177,13 +196,16 @@ def run_passes(job: Job) -> Kernel:
     try:
         collections.deque(steps, 0)
     except OutOfResources as error:
+        stages = max(stages, min(kernel.attrs["num_stages"], kernel.attrs.get("stage_limit", 64)) * (stages > 0))
+        if stages <= 1 and (retreat := _retreat(job, kernel)):
+            return _again(job, **retreat)
         if stages <= 1:
             raise
         shortage, fewer = error, min(stages - 1, 8)
     else:
         kernel.attrs |= written
         return kernel
-    kernel = run_passes(job.with_options(stage_limit=fewer))
+    kernel = _again(job, stage_limit=fewer)
     used = kernel.attrs["stage_limit"]
     message = (
         f"loops have at most {used} of the {stages} stages asked for: with all, {shortage.message.partition('. ')[0]}"
@@ -302,11 +324,13 @@ class _Forms:
         summary, self.name, self.target = json.loads(entry), job.function.__name__, job.target
         attrs, self._asked, self.guard = summary["attrs"], job, Guard(job)
         self.sources = list(job.front.watch.sources.values())
-        self.job = job.with_options(stage_limit=attrs["stage_limit"]) if "stage_limit" in attrs else job
+        self.job = settled(job, attrs)
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
         usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
-        usual |= dict(grid_limit=2**31 - 1, launch_cooperative_grid=False, may_overlap=False, overlapped=False)
+        usual |= dict(
+            packed=1, grid_limit=2**31 - 1, launch_cooperative_grid=False, may_overlap=False, overlapped=False
+        )
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)

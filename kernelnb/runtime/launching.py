@@ -142,6 +142,7 @@ class Launcher:
                     f"a cooperative launch needs all {x * y * z} programs resident at once, and {self.device.name} "
                     f"holds {self.capacity} of `{meta.name}`; launch fewer, and let each loop over its work"
                 )
+            x = -(-x // meta.packed)
         try:
             pack, start = buffer = self.buffers.pop()
         except IndexError:
@@ -200,7 +201,11 @@ class CompiledKernel(Compilation):
         if None in maps or math.prod(grid) % meta.cluster:
             return self.fallback(grid, maps).run_on_host(grid, values, regions)
         arguments = [*scalars, *map(np.int32, grid if meta.grid_arguments else ()), *maps]
-        blocks = (min(_programs(grid), max(meta.cluster, 2)), 1, 1) if meta.persistent else grid
+        blocks = (
+            (min(_programs(grid), max(meta.cluster, 2)), 1, 1)
+            if meta.persistent
+            else (-(-grid[0] // meta.packed), *grid[1:])
+        )
         run = importlib.import_module("kernelnb.simulator.run").run_assembly
         self.counts = run(self.assembly, self.target, blocks, meta.threads, meta.shared, arguments, regions)
         return self

@@ -28,7 +28,7 @@ from ..ir.printer import to_text
 from ..ir.verifier import verify
 from ..runtime.arrays import HOST, host_region
 from ..runtime.autotuner import Autotuner, Heuristics
-from ..runtime.compiling import Job, run_passes
+from ..runtime.compiling import Job, run_passes, settled
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import Grid, scalar, three_sizes
 from ..runtime.places import simulated_target
@@ -233,6 +233,5 @@ def find_fault(
         passes = kernel.passes(chip)
         job = Job(kernel, call.descriptions, dict(debug=kernel.debug) | call.options, chip, passes)
         with contextlib.suppress(Exception):  # a pass that fails here fails again in the search
-            if limit := run_passes(job).attrs.get("stage_limit"):
-                job = job.with_options(stage_limit=limit)
+            job = settled(job, run_passes(job).attrs)
         return _search(job, trial, tolerance)

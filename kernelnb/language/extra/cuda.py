@@ -29,6 +29,7 @@ def smid() -> tensor:
 
 
 def num_warps() -> int:
+    current().kernel.attrs["exact_options"] = True  # the answer must stay true
     return current().kernel.num_warps
 
 

@@ -12,12 +12,16 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from ...analysis.affine import Affine
+from ...analysis.cost.pressure import bytes_of
+from ...analysis.cost.time import tma_pays
 from ...analysis.dominance import ancestor_in, ancestors, enclosing_loop
 from ...base.types import pointee_of
 from ...ir import machine_ops, ops
-from ...ir.builder import Builder, replace_op
+from ...ir.builder import Builder, constant_of, flows, replace_op
 from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, PIPELINED, contract
 from ...ir.core import Kernel, Op, Trait, Value
+from ...ir.tensor_ops import TENSOR_DOT
 from ...layout.linear import SharedLayout, coordinate, flat_index
 from ...layout.named import swizzled
 from ...lower.emitter import Register, guarded
@@ -26,6 +30,7 @@ from ...lower.lowering import Lowering, Rules, Tile, linear
 from ..instructions import operands, ptx
 from ..machine import PtxLowering, cluster_rank, leader
 from .tensor_maps import SHIFT_BITS, BulkPlan, TensorMaps, Unfit
+from ..warp_specialization.channels import stages_of
 from ...passes.access.rows import row_window, spell_out
 
 # %% ../../../nbs/nvidia/tma/01_copies.ipynb #a29377dc
@@ -78,9 +83,32 @@ def _exclusive(first: Op, second: Op) -> bool:
     return False
 
 
+def _apart(first: Op, second: Op, affine: Affine) -> bool:
+    "Whether two stores of one block fill windows of one shape that lie a known distance apart, and do not meet."
+    one, other = (op["pointer"].defined_by(ops.WINDOW) for op in (first, second))
+    if not (one and other and first.block is second.block and second.kind in (ops.STORE, machine_ops.BULK_STORE)):
+        return False
+    shape, strides = one.attrs["shape"], [constant_of(stride) for stride in one.group("strides")]
+    alike = (
+        one["base"] is other["base"]
+        and one.result.type == other.result.type
+        and one.group("strides") == other.group("strides")
+    )
+    forms = [(affine[left], affine[right]) for left, right in zip(one.group("offsets"), other.group("offsets"))]
+    steps = [(left.offset - right.offset).constant if left and right else None for left, right in forms]
+    if not alike or None in steps or None in strides or len(shape) != 2 or 1 not in strides or row_window(first):
+        return False
+    distance = abs(sum(step * stride for step, stride in zip(steps, strides)))
+    (_, width), (pitch, height) = sorted(zip(strides, shape))
+    span = (height - 1) * pitch + width
+    is_small = pitch > 0 and max(distance, span) < 1 << 30  # offsets are known only up to wrapping
+    return is_small and (distance >= span or width <= distance % pitch <= pitch - width)
+
+
 def _use_bulk_store(store: Op, maps: TensorMaps, accesses: list[Op]) -> None:
     others = [other for other in accesses if other is not store and not _exclusive(store, other)]
-    if any(maps.aliases.may_alias(other["pointer"], store["pointer"]) for other in others):
+    others = [other for other in others if maps.aliases.may_alias(other["pointer"], store["pointer"])]
+    if others and not all(map(functools.partial(_apart, store, affine=Affine(maps.kernel)), others)):
         raise Unfit("other accesses of this kernel may touch the same array")
     layout, build = _own_layout(store), Builder.before(store)
     if math.prod(layout.shape) * store["value"].type.element.bytes > LARGEST_STORE:
@@ -112,20 +140,30 @@ def _use_bulk_store(store: Op, maps: TensorMaps, accesses: list[Op]) -> None:
     store.erase()
 
 # %% ../../../nbs/nvidia/tma/01_copies.ipynb #b07555bc
+def _is_worth_tma(kernel: Kernel, load: Op) -> bool:
+    producer = kernel.attrs.get("warp_specialize", True) and stages_of(load.block, kernel) > 1
+    return bool(kernel.find(TENSOR_DOT)) or tma_pays(bytes_of(load.result), kernel.num_warps, producer)
+
+
 def _from_large_dots(kernel: Kernel) -> set[Value]:
     "The tiles that come from an asynchronous dot, and keep its layout."
-    reached = {
-        result
-        for op in kernel.walk()
-        if op.attrs.get("pinned") or op.get("accumulator") and op.has(Trait.ASYNCHRONOUS)
-        for result in op.results
-    }
-    for op in kernel.walk():
-        if op.kind is ops.YIELD and op.parent:
-            reached.update(result for result, value in zip(op.parent.results, op.operands) if value in reached)
-        elif (op.has(Trait.ELEMENTWISE) or op.kind is machine_ops.WAIT_DOTS) and not reached.isdisjoint(op.operands):
-            reached.update(op.results)
+    everything, size = kernel.body.flattened(), -1
+    dots = [op for op in everything if op.attrs.get("pinned") or op.get("accumulator") and op.has(Trait.ASYNCHRONOUS)]
+    reached = {result for op in dots for result in op.results}
+    while size < (size := len(reached)):
+        for op in everything:
+            reached.update(*(targets for sources, targets in flows(op) if not reached.isdisjoint(sources)))
+            if (op.has(Trait.ELEMENTWISE) or op.kind is machine_ops.WAIT_DOTS) and not reached.isdisjoint(op.operands):
+                reached.update(op.results)
     return reached
+
+
+def _gains(kernel: Kernel, access: Op, products: set[Value]) -> bool:
+    "Whether TMA is the better way to make an access through plain pointers."
+    if access.kind is ops.LOAD:
+        return any(user.kind is machine_ops.TO_SHARED for user in access.result.users) and _is_worth_tma(kernel, access)
+    repeats = bool(enclosing_loop(access)) and bytes_of(access["value"]) <= LARGEST_STORE // 2
+    return access["value"] in products and (access["value"].type.element.bytes < 4 or repeats)
 
 
 @contract(needs=[COALESCED, DOTS_SELECTED], spoils=[PIPELINED, LAID_OUT])
@@ -135,16 +173,8 @@ def choose_bulk_copies(kernel: Kernel) -> None:
     products, maps = _from_large_dots(kernel), None
     for access in [op for op in accesses if op.kind in (ops.LOAD, ops.STORE) and op["pointer"].type.shape]:
         is_load = access.kind is ops.LOAD
-        staged = (
-            any(user.kind is machine_ops.TO_SHARED for user in access.result.users)
-            if is_load
-            else access["value"] in products and access["value"].type.element.bytes < 4
-        )
-        if (
-            (staged or _is_descriptor(access))
-            and kernel.attrs.get("bulk_copies", True)
-            and not access.attrs.get("volatile")
-        ):
+        wanted = _gains(kernel, access, products) or _is_descriptor(access)
+        if wanted and kernel.attrs.get("bulk_copies", True) and not access.attrs.get("volatile"):
             maps, pointer = maps or TensorMaps(kernel), access["pointer"].type
             try:
                 _use_bulk_load(access, maps) if is_load else _use_bulk_store(access, maps, accesses)

@@ -237,6 +237,12 @@ class Assignment:
             self.ask(copy, made)
         op.erase()
 
+    def within(self, op: Op, region: Block) -> "Assignment":
+        "A producer has its own number of warps, and makes each tile afresh in whatever layout it is wanted."
+        if "warps" in op.attrs and region is op.regions[0]:
+            return Assignment({}, self.preferences.for_warps(op.attrs["warps"]))
+        return self
+
     def sweep(self, block: Block) -> None:
         for op in reversed(list(block)):
             results = tiles(op.results)
@@ -246,7 +252,7 @@ class Assignment:
             for result in results:
                 self.settle(result, self.claims[result].layout, self.demands.pop(result, []))
             for region in op.regions:
-                self.sweep(region)
+                self.within(op, region).sweep(region)
             if op.kind is machine_ops.ASYNC_COPY:
                 op.attrs["layout"] = self.preferences.of_access(op)
             self.ask(op, results[0].type.layout if results else None)

@@ -8,6 +8,7 @@ __all__ = ['INSTRUCTION_COST', 'LOOP_WEIGHT', 'Map', 'RELATIONS', 'run_cost', 'P
            'relation_of']
 
 # %% ../../../nbs/passes/layouts/01_rules.ipynb #a09b9ebe
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -65,6 +66,12 @@ class Preferences:
             if "width" in op.attrs:
                 groups.setdefault((op["pointer"].type.shape, op.attrs["order"]), []).append(op)
         self.runs = {key: _common_run(accesses) for key, accesses in groups.items()}
+
+    def for_warps(self, warps: int) -> "Preferences":
+        "The same preferences, for another number of warps."
+        other = copy.copy(self)
+        other.warps, other.threads = warps, self.warp_size * warps
+        return other
 
     def blocked(self, shape: Shape, order: Shape, least: int = 1) -> Layout:
         run = min(self.runs.get((shape, order), 4), max(math.prod(shape) // self.threads, least))

@@ -142,7 +142,11 @@ def _assign(kernel: Kernel, loop: Op, aliases: Aliases) -> None:
             lift_loads(branch, obstacles)
     graph = Dependences(loop)
     feeding = graph.before(op for op in graph.inputs if holds_dot(op) or op.kind is STORE_TENSOR)
-    wanted = [op for op in body if op.kind is ops.LOAD and given.get(op, depth > 0 and (explicit or op in feeding))]
+    wanted = [
+        op
+        for op in body
+        if op.kind is ops.LOAD and given.get(op, depth > 0 and (explicit or op in feeding or bool(sharers(op))))
+    ]
     loads = _movable(kernel, wanted, graph, Obstacles(loop, aliases))
     limit = kernel.attrs.get("stage_limit")
     for load, chosen in _latencies(kernel, loads, graph, depth).items():
