@@ -67,7 +67,8 @@ def _ends(type: ScalarType) -> tuple[int, int]:
 
 def _values(keys: Tile, x: Tile, axis: int, length: int | None = None) -> Tile:
     shape = (*_shape(x)[:axis], length or _shape(x)[axis], *_shape(x)[axis + 1 :])
-    keys = tl.reshape(keys, tuple(map(padded_size, shape)))[tuple(map(slice, shape))]
+    keys = tl.reshape(keys, tuple(map(padded_size, shape)))
+    keys = keys[tuple(map(slice, shape))]
     return _from_bits(_ordered(keys) if x.dtype.is_floating() else keys, x.dtype)
 
 # %% ../../nbs/language/53_sorting.ipynb #15f0660e

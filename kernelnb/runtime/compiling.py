@@ -31,6 +31,7 @@ from ..base.edits import EDITS, home_of, is_ours
 from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources
 from ..base.targets import Target
 from ..base.types import ScalarType, type_named
+from ..interpreter.programs import RULES as MEANINGS
 from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.machine_ops import ROLES
@@ -104,7 +105,8 @@ class Job:
         "The passes and rules that will run, and are not the compiler's own."
         usual = standard_passes(self.target)
         added = [step for step in self.passes if step not in usual]
-        return added + [code for code in (*usual, *self.rules.values(), *EDITS.rewrites) if not _is_stock(code)]
+        rules = self.rules if self.target else MEANINGS
+        return added + [code for code in (*usual, *rules.values(), *EDITS.rewrites) if not _is_stock(code)]
 
     @functools.cached_property
     def compiler(self) -> str:
