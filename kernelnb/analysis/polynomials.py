@@ -23,6 +23,11 @@ class Unknown(NamedTuple):
     value: Value | None = None
     wraps: tuple[Polynomial, ScalarType] | None = None
 
+    @property
+    def values(self) -> list[Value]:
+        "The scalars from which it is computed."
+        return self.wraps[0].values if self.wraps else [self.value] if self.value else []
+
     def __repr__(self) -> str:
         if self.wraps:
             return f"{self.wraps[1]}({self.wraps[0]})"
@@ -94,14 +99,11 @@ class Polynomial:
 
     @property
     def unknowns(self) -> list[Unknown]:
-        "All but the indices."
         return [unknown for term in self.terms for unknown in term if unknown.rank >= 0]
 
     @property
     def values(self) -> list[Value]:
-        "The scalars from which it is computed."
-        inner = [value for unknown in self.unknowns if unknown.wraps for value in unknown.wraps[0].values]
-        return [unknown.value for unknown in self.unknowns if unknown.value] + inner
+        return [value for unknown in self.unknowns for value in unknown.values]
 
     @property
     def at_origin(self) -> Polynomial:
@@ -118,13 +120,7 @@ class Polynomial:
 
     def with_axes(self, moves: dict[int, Polynomial]) -> Polynomial:
         "Put these polynomials in place of the indices of those axes."
-        terms: list[tuple[Term, int]] = []
-        for term, coefficient in self.terms.items():
-            product = Polynomial([(tuple(unknown for unknown in term if unknown.rank >= 0), coefficient)])
-            for unknown in term:
-                product = product * moves[~unknown.rank] if unknown.rank < 0 else product
-            terms += product.terms.items()
-        return Polynomial(terms)
+        return Polynomial(item for each in self.terms.items() for item in _moved(*each, moves).terms.items())
 
     def __repr__(self) -> str:
         products = (map(str, [c] * (c != 1 or not term) + list(term)) for term, c in self.terms.items())
@@ -132,6 +128,13 @@ class Polynomial:
 
 # %% ../../nbs/analysis/06_polynomials.ipynb #582f73d5
 ONE = Polynomial.of(1)
+
+
+def _moved(term: Term, coefficient: int, moves: dict[int, Polynomial]) -> Polynomial:
+    product = Polynomial([(tuple(unknown for unknown in term if unknown.rank >= 0), coefficient)])
+    for unknown in term:
+        product = product * moves[~unknown.rank] if unknown.rank < 0 else product
+    return product
 
 
 def _quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial:

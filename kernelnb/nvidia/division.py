@@ -14,25 +14,22 @@ from ..ir import ops
 from ..ir.builder import constant_of
 from ..ir.core import Op, Value
 from ..lower.arithmetic import ARITHMETIC
-from ..lower.emitter import Register, bitcast
+from ..lower.emitter import Register
 from ..lower.lowering import Lowering, Rules, Tile, literal
 from .instructions import ptx
 
-# %% ../../nbs/nvidia/02_division.ipynb #23a00102
+# %% ../../nbs/nvidia/02_division.ipynb #ffc90718
 def _times(left: Register, right: Register) -> Register:
     return left.code.emit("float", f"fmul {left}, {right.name}")
 
 
-def _is_smaller(left: Register, right: Register) -> Register:
-    code = left.code
-    left, right = (code.call("float", "llvm.fabs", each) for each in (left, right))
-    return code.emit("i1", f"fcmp olt {left}, {right.name}")
-
-
 def _scale_for(divisor: Register) -> Register:
-    code, exponent = divisor.code, bitcast(divisor, "i32") & 0xFF << 23
-    up = bitcast(code.call("i32", "llvm.smax", code.constant(253 << 23) - exponent, code.constant(127 << 23)), "float")
-    return code.select(_is_smaller(literal(code, 2.0**126, float32), divisor), literal(code, 0.25, float32), up)
+    code, scale = divisor.code, literal(divisor.code, 1, float32)
+    for test, limit, factor in ("ogt", 2.0**100, 2.0**-32), ("olt", 2.0**-100, 2.0**32):
+        size, limit_register = code.call("float", "llvm.fabs", divisor), literal(code, limit, float32)
+        extreme = code.emit("i1", f"fcmp {test} {size}, {limit_register.name}")
+        scale = code.select(extreme, literal(code, factor, float32), scale)
+    return scale
 
 
 def quotient(dividend: Register, divisor: Register, constant: bool) -> Register:
@@ -43,9 +40,11 @@ def quotient(dividend: Register, divisor: Register, constant: bool) -> Register:
         reciprocal = code.emit("float", f"fdiv float 1.0, {b.name}")
     else:
         (reciprocal,) = ptx(code, "rcp.approx.ftz.f32 $0, $1;", b, results=["float"], pure=True)
-    rough = _times(a, reciprocal)
-    rest = code.call("float", "llvm.fma", code.emit("float", f"fneg {b}"), rough, a)
-    return code.select(_is_smaller(rest, a), code.call("float", "llvm.fma", rest, reciprocal, rough), rough)
+    one, nearly_one, least = (literal(code, number, float32) for number in (1, 1 - 2.0**-21, 2.0**-25))
+    high = _times(reciprocal, nearly_one)
+    shortfall = code.call("float", "llvm.fma", code.emit("float", f"fneg {b}"), high, one)
+    low = _times(code.call("float", "llvm.maxnum", shortfall, least), reciprocal)
+    return code.call("float", "llvm.fma", a, high, _times(a, low))
 
 # %% ../../nbs/nvidia/02_division.ipynb #e3798331
 DIVISION = Rules()

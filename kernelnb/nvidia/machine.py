@@ -50,7 +50,7 @@ def _swap_half(op: Op, pointer: Register, active: Register, value: Register) -> 
 
     return unpack(guarded(active, lambda: [until_swapped(zero, attempt)], [zero]), value.type)[0]
 
-
+# %% ../../nbs/nvidia/01_machine.ipynb #d80435c4
 class PtxLowering(Lowering):
     def __init__(self, kernel: Kernel, rules: Rules):
         super().__init__(kernel, rules)
