@@ -20,6 +20,7 @@ from ...ir.contracts import DOTS_SELECTED, PIPELINED, contract
 from ...ir.core import Block, Kernel, Op, Trait, Value
 from .channels import slots_of
 from .loads import delivered_loads, producer_warps
+from ...passes.pipeline.dependences import reachable
 
 # %% ../../../nbs/nvidia/warp_specialization/03_persistence.ipynb #148410a8
 def make_persistent(kernel: Kernel) -> None:
@@ -75,13 +76,12 @@ def persistence_pays(kernel: Kernel) -> bool:
 # %% ../../../nbs/nvidia/warp_specialization/03_persistence.ipynb #d80dff0c
 def _grows_with(value: Value) -> set[int]:
     "The axes of the grid along which `value` increases, as far as sums and products show."
-    op = value.op
-    if op and op.kind is ops.PROGRAM_ID:
-        return {op.attrs["axis"]}
-    if op and op.kind in (ops.ADD, ops.MUL, ops.MINIMUM, ops.CAST, ops.HINT, ops.SUB, ops.DIV, ops.SHL, ops.SHR):
-        operands = op.operands if op.has(Trait.COMMUTATIVE) else op.operands[:1]
-        return set().union(*(_grows_with(operand) for operand in operands if operand.op and len(operand.users) < 8))
-    return set()
+
+    def rising(value: Value) -> tuple[Value, ...]:
+        op = value.defined_by(ops.ADD, ops.MUL, ops.MINIMUM, ops.CAST, ops.HINT, ops.SUB, ops.DIV, ops.SHL, ops.SHR)
+        return () if not op else op.operands if op.has(Trait.COMMUTATIVE) else op.operands[:1]
+
+    return {op.attrs["axis"] for each in reachable([value], rising) if (op := each.defined_by(ops.PROGRAM_ID))}
 
 
 def reverse_axis(kernel: Kernel, axis: int) -> None:
