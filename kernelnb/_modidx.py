@@ -3871,6 +3871,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'kernelnb/nvidia/mma/wgmma.py'),
                                            'kernelnb.nvidia.mma.wgmma._use_wgmma': ( 'nvidia/mma/wgmma.html#_use_wgmma',
                                                                                      'kernelnb/nvidia/mma/wgmma.py'),
+                                           'kernelnb.nvidia.mma.wgmma._used_columns': ( 'nvidia/mma/wgmma.html#_used_columns',
+                                                                                        'kernelnb/nvidia/mma/wgmma.py'),
                                            'kernelnb.nvidia.mma.wgmma._warp_steps': ( 'nvidia/mma/wgmma.html#_warp_steps',
                                                                                       'kernelnb/nvidia/mma/wgmma.py'),
                                            'kernelnb.nvidia.mma.wgmma.descriptor': ( 'nvidia/mma/wgmma.html#descriptor',

@@ -68,6 +68,8 @@ declare_attributes(
     layout=(Layout, "The layout of the accumulator."),
     a_layout=(Layout, "The layout in which the instruction takes A from registers."),
     b_layout=(Layout, "The layout in which the instruction takes B from registers."),
+    used_k=(int, "From here on along K the operands are zero, so those steps may be skipped."),
+    used_n=(int, "From here on the columns of the result are padding, which need not be computed."),
     kind=(str, "The kind of `tcgen05.mma`, which goes by the operands' types."),
 )
 declare_attributes(

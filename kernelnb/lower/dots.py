@@ -64,7 +64,7 @@ def accumulate(dot: Op, instruction: MatrixInstruction, issue: Issue, a: Held, b
 def tile_product(low: Lowering, dot: Op, instruction: MatrixInstruction, issue: Issue) -> Tile:
     "Lower a dot whose operands are in registers."
     a, b, c = (by_element(dot[name].type.layout, low[dot[name]]) for name in ("a", "b", "accumulator"))
-    return accumulate(dot, instruction, issue, a, b, c, dot["a"].type.shape[-1])
+    return accumulate(dot, instruction, issue, a, b, c, dot.attrs.get("used_k", dot["a"].type.shape[-1]))
 
 # %% ../../nbs/lower/10_dots.ipynb #97cd49ac
 def _multiply_adds(a: Tile, b: Tile, c: Tile) -> Tile:

@@ -204,15 +204,23 @@ def _pinned(low: Lowering, text: str, words: Tile) -> Tile:
     return ptx(low.code, text, updates=words)
 
 
+def _used_columns(op: Op, corner: int) -> int:
+    "How many columns the instruction at `corner` must compute. It can take any multiple of 8, or for integers of 16."
+    layout, whole, unit = op.attrs["layout"], op.attrs["n"], 16 if op["a"].type.element.is_int() else 8
+    left = op.attrs.get("used_n", layout.shape[1]) - coordinate(layout.shape, 1, corner)  # for the first warpgroup
+    return min(whole, max(-(-left // unit) * unit, 0))
+
+
 @WGMMA.of(machine_ops.ASYNC_DOT)
 def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     instruction, a, layout = wgmma(op.attrs["n"], *types_of_dot(op)), op["a"], op.attrs["layout"]
     rows, columns = ([coordinate(layout.shape, axis, basis) for basis in layout.warps] for axis in (0, 1))
     held, flats = by_element(layout, low[op["accumulator"]]), fragment_flats(layout.shape, instruction.c)
-    sums = {corner: as_words([held[corner | flat] for flat in flats]) for corner in fragment_corners(op, instruction.c)}
+    widths = {corner: n for corner in fragment_corners(op, instruction.c) if (n := _used_columns(op, corner))}
+    sums = {corner: as_words([held[corner | flat] for flat in flats[: n // 2]]) for corner, n in widths.items()}
     steps = [
         (k, corner, *coordinates(layout.shape, corner))
-        for k in range(0, a.type.shape[1], instruction.k)
+        for k in range(0, op.attrs.get("used_k", a.type.shape[1]), instruction.k)
         for corner in sums
     ]
     if isinstance(a.type, BufferType):
@@ -233,12 +241,12 @@ def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     for k, corner, row, column in steps:
         size, count = len(sums[corner]), len(left[row, k])
         first = operands(size, count) if count > 1 else f"${size}"
-        text = (
-            f"{instruction.name} {operands(0, size)}, {first}, ${size + count}, ${size + count + 1}{_immediates(op)};"
-        )
+        name = instruction.name.replace(f"m64n{instruction.n}k", f"m64n{widths[corner]}k")
+        text = f"{name} {operands(0, size)}, {first}, ${size + count}, ${size + count + 1}{_immediates(op)};"
         right = descriptor(low, op["b"], 0, columns, (k, column))
         sums[corner] = ptx(low.code, text, *left[row, k], right, low.true if k else keep, updates=sums[corner])
     ptx(low.code, "wgmma.commit_group.sync.aligned;")
+    held = dict.fromkeys(held, Register(low.code, held[0].type, "zeroinitializer"))  # for the padding
     for corner, words in sums.items():
         held.update(zip((corner | flat for flat in flats), from_words(words, held[0].type)))
     return [in_order(layout, held)]

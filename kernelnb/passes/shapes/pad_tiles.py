@@ -158,6 +158,9 @@ def _dot(padding: Padding, op: Op) -> None:
     for name, axis in ("a", rank - 1), ("b", rank - 2):
         if op[name] not in padding.zeroed:
             padding.fill(op, name, 0, [axis])
+    for name, axis in ("used_k", rank - 2), ("used_n", rank - 1):
+        if padding.axes(op["b"], [axis]):
+            op.attrs[name] = padding.shape(op["b"])[axis]
 
 
 def _keeps_zeros(padding: Padding, op: Op) -> None:
