@@ -94,8 +94,8 @@ def reverse_axis(kernel: Kernel, axis: int) -> None:
 @contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def schedule_programs(kernel: Kernel) -> None:
     "Make a kernel with a producer persistent if its programs are equally long; otherwise start the longest first."
-    # A `while` may be waiting for another program, and a print or an assertion names its block.
-    if kernel.find(ops.WHILE, ops.PRINT, ops.ASSERT) or not delivered_loads(kernel):
+    # A `while` or assembly may be waiting for another program, and a print or an assertion names its block.
+    if kernel.find(ops.WHILE, ops.VOLATILE_ASSEMBLY, ops.PRINT, ops.ASSERT) or not delivered_loads(kernel):
         return
     if kernel.attrs.get("launch_cooperative_grid"):  # each program must have a block of its own
         return
