@@ -17,6 +17,7 @@ import time
 
 import torch
 from torch._dynamo.utils import compilation_time_metrics
+from torch._inductor import config
 
 WAITS = "async_compile.precompile", "async_compile.wait", "CachingAutotuner.benchmark_all_configs"
 
@@ -40,9 +41,9 @@ def llama(options):
 
     torch.manual_seed(0)
     sizes = dict(hidden_size=options.width, intermediate_size=3 * options.width, vocab_size=8192)
-    config = LlamaConfig(**sizes, num_hidden_layers=options.layers, num_attention_heads=8, use_cache=False)
+    shape = LlamaConfig(**sizes, num_hidden_layers=options.layers, num_attention_heads=8, use_cache=False)
     with torch.device("cuda"):
-        model, tokens = LlamaForCausalLM(config), torch.randint(8192, (8, 512))
+        model, tokens = LlamaForCausalLM(shape), torch.randint(8192, (8, 512))
     compiled = torch.compile(model, mode=options.mode)
     optimiser = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
 
@@ -112,7 +113,10 @@ def main():
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--width", type=int, default=1024)
     parser.add_argument("--head", type=int, default=128)
+    parser.add_argument("--candidates", type=int, help="under max-autotune, use only templates, and try this many")
     options = parser.parse_args()
+    if options.candidates:
+        config.test_configs.max_mm_configs, config.max_autotune_gemm_backends = options.candidates, "TRITON"
     result = programs[options.program](options)
     waits = {name: round(sum(compilation_time_metrics.get(name, ())), 1) for name in WAITS}
     print(json.dumps(dict(program=options.program, mode=options.mode, waits_s=waits) | result), flush=True)

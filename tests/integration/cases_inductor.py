@@ -46,7 +46,7 @@ PROGRAMS = {
     "statistics": lambda x: x.var(0) + x.prod(0) + (x > 0).any(0),
     "integers": lambda x: ((x * 50).long() // -7) % 5,
     "user_kernel": lambda x: launch(double, x + 1) + 1,
-    "triton_op": lambda x: operator(x + 1) + 1,
+    "triton_op": lambda x: operator(x + 2) + 2,
 }
 
 
