@@ -43,10 +43,10 @@ _HOMES = {
     "workbench.nans": "find_nan",
     "workbench.races": "find_races",
     "workbench.traces": "trace",
-    "compiler": "compile",
+    "compiler": "AsyncCompileMode FutureKernel compile",
 }
 _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
-_MODULES = ("backends", "compiler", "errors", "language", "runtime", "testing", "tools")
+_MODULES = ("backends", "compiler", "errors", "knobs", "language", "runtime", "testing", "tools")
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,6 @@ __all__ = ['TRITON_VERSION', 'redirected_builtins', 'redirect', 'redirect_folder
 import builtins
 import functools
 import importlib
-import importlib.abc
 import importlib.metadata
 import importlib.util
 import sys
@@ -20,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from ..base.errors import KernelError
+from .imports import Hook, add_hook
 
 # %% ../../nbs/integration/00_redirection.ipynb #344eb1b8
 TRITON_VERSION = "3.7.1"
@@ -41,6 +41,8 @@ def _import_module(name: str, package: str | None = None) -> ModuleType:
 
 
 def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
+    if name.startswith("triton.experimental"):  # it can be imported, but compiles nothing
+        return None
     try:
         return importlib.util.find_spec(_ours(name), package)
     except ModuleNotFoundError:
@@ -67,6 +69,8 @@ def _import(
 ) -> ModuleType:
     if level:
         return builtins.__import__(name, globals, locals, fromlist, level)
+    if name.startswith("triton.experimental.gluon."):
+        importlib.import_module("kernelnb.experimental.gluon").provide(_ours(name))
     module = builtins.__import__(_ours(name), globals, locals, fromlist, 0)
     return _FACADES.get(name if fromlist else name.partition(".")[0], module)
 
@@ -76,31 +80,8 @@ def redirected_builtins() -> dict[str, Any]:
     return vars(builtins) | {"__import__": _import}
 
 # %% ../../nbs/integration/00_redirection.ipynb #7df8346a
-class _Loader:
-    def __init__(self, loader: Any):
-        self.loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = redirected_builtins()
-        self.loader.exec_module(module)
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    "Redirects the modules for which `wanted(spec)` holds."
-
-    def __init__(self, wanted: Callable[[ModuleSpec], bool]):
-        self.wanted = wanted
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec: Any = next(filter(None, specs), None)
-        if spec and hasattr(spec.loader, "exec_module") and self.wanted(spec):
-            spec.loader = _Loader(spec.loader)
-        return spec
+def _redirect_where(wanted: Callable[[ModuleSpec], bool]) -> None:
+    add_hook(Hook(wanted, before=lambda module: vars(module).update(__builtins__=redirected_builtins())))
 
 # %% ../../nbs/integration/00_redirection.ipynb #82c69eb1
 _REDIRECTED: set[str] = set()
@@ -114,9 +95,7 @@ def redirect(*packages: str) -> None:
         if package not in _REDIRECTED and package in sys.modules:
             raise KernelError(f"`{package}` has been imported already; call `redirect` first, in a fresh process")
         if not _REDIRECTED:
-            sys.meta_path.insert(
-                0, _Finder(lambda spec: f"{spec.name}.".startswith(tuple(f"{p}." for p in _REDIRECTED)))
-            )
+            _redirect_where(lambda spec: f"{spec.name}.".startswith(tuple(f"{p}." for p in _REDIRECTED)))
         _REDIRECTED.add(package)
 
 
@@ -129,4 +108,4 @@ def redirect_folder(folder: Path) -> None:
             origin == top.with_suffix(".py") or origin.is_relative_to(top)
         )
 
-    sys.meta_path.insert(0, _Finder(wanted))
+    _redirect_where(wanted)

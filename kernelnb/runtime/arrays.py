@@ -24,7 +24,8 @@ import numpy as np
 from ..base.errors import LaunchError
 from ..base.memory import Region, region_of
 from ..base.types import SCALAR_TYPES, ScalarType
-from .places import device_holding, get_device
+from ..language.constants import unwrap
+from .places import device_holding, get_device, has_gpu
 
 # %% ../../nbs/runtime/01_arrays.ipynb #2f8549da
 HOST, NOWHERE = -1, -2  # beside the indices of GPUs; nowhere are stand-ins, which serve only for compiling
@@ -272,6 +273,21 @@ class MockTensor:
     dtype: Any
     shape: Sequence[int] = (1,)
 
+# %% ../../nbs/runtime/01_arrays.ipynb #5f1d96fe
+def _pointer_view(value: Any) -> View | None:
+    if not (hasattr(value, "data_ptr") and hasattr(value, "dtype")):
+        return None
+    element, address = element_type(unwrap(value.dtype)), value.data_ptr()
+    if not address:
+        return View(0, (0, 0), (0, 0), element, NOWHERE)
+    inner = [part for part in getattr(value, "__dict__", {}).values() if is_torch_tensor(part) or hasattr(part, "data")]
+    for tensor in (part if is_torch_tensor(part) else part.data for part in inner):
+        if is_torch_tensor(tensor) and tensor.data_ptr() == address:
+            return _torch_view(tensor)._replace(element=element)
+    if not has_gpu():
+        raise LaunchError(f"the size of this {type(value).__name__} is unknown, so it can only be used on a GPU")
+    return View(address, (address, address), (0, 1 << 62), element, device_holding(address), None, value)
+
 # %% ../../nbs/runtime/01_arrays.ipynb #fae9e93a
 def view_of(value: Any) -> View | None:
     "The view of `value`, if it is an array."
@@ -287,7 +303,7 @@ def view_of(value: Any) -> View | None:
         return (view := view_of(value.base)) and view._replace(element=element_type(value.dtype))
     interface = getattr(value, "__cuda_array_interface__", None) or {}
     if interface.get("version", 0) >= 3 or not hasattr(type(value), "__dlpack__"):
-        return _interface_view(value, interface) if interface else None
+        return _interface_view(value, interface) if interface else _pointer_view(value)
     view = _dlpack_view(value)
     return view._replace(read_only=True) if interface and interface["data"][1] else view
 

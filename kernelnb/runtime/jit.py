@@ -294,6 +294,7 @@ class JITFunction(Compilable, KernelInterface[T]):
     ):
         super().__init__(fn, do_not_specialize or (), do_not_specialize_on_alignment or (), bool(debug))
         self.version, self.noinline, self.launch_metadata = version, noinline, launch_metadata
+        self.repr = repr or (lambda specialisation: f"{fn.__module__}.{fn.__qualname__}")
         self.pre_run_hooks: list[Callable[..., Any]] = []
         self.pipeline = list
 

@@ -233,5 +233,15 @@ class CompiledKernel(Compilation):
     def overlapping(self) -> CompiledKernel:
         return CompiledKernel(self.job.with_options(launch_pdl=True))
 
+    function = packed_metadata = None  # of Triton's launcher, whose callers pass them back to `run`
+
+    def run(self, x: int, y: int, z: int, stream: int, *arguments: Any) -> None:
+        "Launch as Triton's own launcher does, on the current stream. Five handles and hooks precede the arguments."
+        self._relaunch((x, y, z), *arguments[5:])
+
+    def result(self) -> CompiledKernel:
+        "For callers that expect a future."
+        return self
+
     def _init_handles(self) -> None:
         "Triton's users call this before they read `n_regs`, which here needs no GPU."

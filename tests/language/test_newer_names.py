@@ -85,3 +85,29 @@ def test_a_kernel_keeps_its_name_where_it_can(name, target):
         compiled = triton.jit(kernel)[(1,)](x := np.float32([3]), debug=True)
     assert x[0] == 8 and compiled.binary and compiled.metadata.entry in (name, f"kernel_{name}")
     assert name != "add" or compiled.metadata.entry == "add"
+
+
+def test_what_libraries_use_of_tritons_runtime():
+    @triton.jit
+    def kernel(out, VALUE: tl.constexpr):
+        tl.store(out, VALUE)
+
+    with triton.AsyncCompileMode(None):
+        compiled = kernel.warmup(np.float32, 7, grid=(1,)).result()
+    compiled.run(1, 1, 1, 0, compiled.function, compiled.packed_metadata, None, None, None, out := np.zeros(1), 7)
+    assert out[0] == 7 and kernel.get_capture_scope()["tl"] is tl and kernel.repr(None).endswith("kernel")
+
+
+def test_an_argument_with_only_a_pointer_and_a_type():
+    torch = pytest.importorskip("torch")
+
+    class Wrapper:
+        def __init__(self, tensor):
+            self.inner, self.dtype, self.data_ptr = tensor, tl.int32, tensor.data_ptr
+
+    @triton.jit
+    def kernel(out):
+        tl.store(out, 0x40400000)
+
+    kernel[(1,)](Wrapper(out := torch.zeros(1)))
+    assert out.item() == 3

@@ -158,6 +158,10 @@ class KernelFunction:
     def src(self) -> str:
         return self.source.text
 
+    def get_capture_scope(self) -> dict[str, Any]:
+        "The globals and outer variables that the function can see."
+        return self.__globals__ | dict(inspect.getclosurevars(self.fn).nonlocals)
+
     def set_source(self, text: str, first_line: int) -> None:
         "Take this definition in place of the function's own, as libraries that generate kernels ask."
         name = text.partition("def ")[2].partition("(")[0].strip()

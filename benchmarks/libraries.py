@@ -1,0 +1,151 @@
+"""How much of a library's Triton code imports and compiles, beside the installed Triton. It needs no GPU.
+
+    python -m benchmarks.libraries vllm                  # under kernelnb.enable()
+    python -m benchmarks.libraries vllm --redirect       # imports only, with `import triton` giving kernelnb
+
+Every module with `@triton.jit` in it is imported, unedited. A kernel is a function that a module launches by name.
+Source alone does not give the types of its arguments, so they are guessed from names and uses. Both compilers get the
+same guess, and a kernel counts only if the front end of one of them accepts it. kernelnb is then run through all its
+passes to LLVM IR for sm_90; Triton is run only through its front end, which favours it.
+"""
+
+import argparse
+import ast
+import collections
+import contextlib
+import importlib
+import importlib.util
+import json
+import logging
+import re
+import warnings
+from pathlib import Path
+
+import kernelnb
+
+INDICES = r"idx|ind(ex|ices|ptr)|_ids?|^ids|len|offs|table|slot|pos|cu_|loc|count|start|map|cumsum|num_|size|label"
+FLAGS = r"(^|_)(is|has|use|need|enable|do|apply|store|return|save|output|even|with|reverse|causal|transposed?)(_|$)"
+FLOATS = r"eps|scale|alpha|beta|cap|limit|min|max(?!_)|temperature|threshold|factor"
+
+
+def modules_of(package):
+    root = Path(importlib.util.find_spec(package).submodule_search_locations[0])
+    for file in sorted(root.rglob("*.py")):
+        text, path = file.read_text(errors="replace"), file.relative_to(root.parent)
+        if "third_party" not in path.parts:
+            yield ".".join(path.with_suffix("").parts).removesuffix(".__init__"), text
+
+
+def pointers_of(function):
+    """The parameters that a load, a store or a helper of theirs seems to use as a base address."""
+    tree, bases, origins = ast.parse(function.src), set(), {}
+
+    def base(node):
+        while isinstance(node, (ast.BinOp, ast.Subscript)):
+            node = node.left if isinstance(node, ast.BinOp) else node.value
+        return getattr(node, "id", None)
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            origins.setdefault(node.targets[0].id, base(node.value))
+        elif isinstance(node, ast.Call) and re.search("load|store|atomic|make_", ast.unparse(node.func)):
+            bases.update(base(part) for part in [*node.args, *(word.value for word in node.keywords)][:1])
+    for _ in range(4):
+        bases |= {origins.get(name) for name in bases}
+    return bases | {name for name in function.arg_names if name.lower().endswith("ptr")}
+
+
+def guesses(kernel, function):
+    """Arguments by name, for a few choices of the element type and the flags."""
+    import torch
+    import triton.language as tl
+
+    pointers, tuned = pointers_of(function), {}
+    while kernel is not function:
+        tuned |= getattr(kernel, "configs", None) and kernel.configs[0].kwargs or {}
+        kernel = kernel.fn
+    for element, flag in ((torch.bfloat16, False), (torch.float32, True), (torch.int32, False)):
+        given = {}
+        for parameter in function.params:
+            name, word = parameter.name, parameter.name.lower()
+            if name in tuned:
+                given[name] = tuned[name]
+            elif name in pointers and not parameter.is_constexpr:
+                given[name] = torch.empty(16, dtype=torch.int32 if re.search(INDICES, word) else element)
+            elif parameter.has_default:
+                given[name] = parameter.default
+            elif parameter.is_constexpr and re.search(FLAGS, word):
+                given[name] = flag
+            elif parameter.is_constexpr and word.endswith("type"):
+                given[name] = tl.float32
+            else:
+                is_float = re.search(FLOATS, word) and "stride" not in word
+                given[name] = 0.5 if is_float else 4 if re.search("^num_|warps|stages|group|split", word) else 32
+        yield given
+
+
+def tritons_front_end(function, given):
+    import triton
+    from triton._C.libtriton import ir
+
+    constants = {p.name: given[p.name] for p in function.params if p.is_constexpr or given[p.name] is None}
+    types = {name: "constexpr" if name in constants else triton.runtime.jit.mangle_type(x) for name, x in given.items()}
+    backend = triton.compiler.make_backend(target := triton.backends.compiler.GPUTarget("cuda", 90, 32))
+    options, context = backend.parse_options({}), ir.context()
+    ir.load_dialects(context), backend.load_dialects(context)
+    source, codegen = triton.compiler.ASTSource(function, types, constants), backend.get_codegen_implementation(options)
+    source.make_ir(target, options, codegen, backend.get_module_map(), context)
+
+
+def ours(function, given):
+    from kernelnb.integration.adoption import twin_of
+
+    twin_of(function).compile(**given, target="sm_90")
+
+
+def error_of(action, *arguments):
+    try:
+        action(*arguments)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".splitlines()[0][:160]
+
+
+def outcome(kernel, function):
+    """Which compilers take a kernel, with the first guess that Triton accepts, and our error if we do not."""
+    every = list(guesses(kernel, function))
+    if given := next((given for given in every if not error_of(tritons_front_end, function, given)), None):
+        return ("Triton alone", error) if (error := error_of(ours, function, given)) else ("both", "")
+    return "neither" if all(error_of(ours, function, given) for given in every) else "kernelnb alone", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("package")
+    parser.add_argument("--redirect", action="store_true")
+    parser.add_argument("--most", type=int, default=100, help="kernels to compile, evenly spaced among them all")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore"), logging.disable(logging.ERROR)
+    kernelnb.redirect(options.package) if options.redirect else kernelnb.enable(strict=True)
+    texts = dict(modules_of(options.package))
+    launched = {name for text in texts.values() for name in re.findall(r"(\w+)\)?\[[^=\n]*\]\(", text)}
+    imports, kernels = collections.Counter(), {}
+    for name in (name for name, text in texts.items() if "@triton.jit" in text):
+        imports[error := error_of(importlib.import_module, name) or "imported"] += 1
+        for key, kernel in vars(importlib.import_module(name)).items() if error == "imported" else ():
+            with contextlib.suppress(Exception):
+                function = kernel
+                while hasattr(function.fn, "fn"):
+                    function = function.fn
+                is_launched = key in launched or "program_id" in function.src
+                if is_launched and function.fn.__module__ == name and not function.is_gluon():
+                    kernels[f"{name}.{key}"] = kernel, function
+    names = list(kernels)[:: -(-len(kernels) // options.most) or 1]
+    with kernelnb.simulate("sm_90"):
+        outcomes = {name: outcome(*kernels[name]) for name in names}
+    counts = collections.Counter(who for who, _ in outcomes.values())
+    errors = {name: error for name, (_, error) in outcomes.items() if error}
+    print(json.dumps(dict(imports=imports, kernels=len(kernels), tried=counts, errors=errors), indent=1))
+
+
+if __name__ == "__main__":
+    main()
