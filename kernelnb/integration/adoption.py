@@ -24,23 +24,14 @@ from ..runtime.places import has_gpu
 from ..runtime.specialise import views_in
 
 # %% ../../nbs/integration/05_adoption.ipynb #6c84854c
-def _translated(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any], bool]:
-    "The arguments of a launch as ours, and whether any changed."
-    given = (*args, *kwargs.values())
-    values = translate_argument(given)
-    return values[: len(args)], dict(zip(kwargs, values[len(args) :])), values is not given
-
-
 class Adopted(JITFunction):
     "The twin of one of Triton's kernels."
 
     def describe(self, args: Any, kwargs: dict[str, Any], stand_ins: bool = False) -> Any:
-        return super().describe(*_translated(args, kwargs)[:2], stand_ins)
+        named = dict(zip(kwargs, translate_argument(tuple(kwargs.values()))))
+        return super().describe(translate_argument(tuple(args)), named, stand_ins)
 
     def _launch(self, shortcut: Any, grid: Any, args: Any, kwargs: dict[str, Any], key: Any) -> Any:
-        args, kwargs, changed = _translated(args, kwargs)
-        if changed:
-            return self._entry(grid, *args, **kwargs)
         compiled = super()._launch(shortcut, grid, args, kwargs, key)
         record(self.__name__, place_of(self))
         return compiled
@@ -143,7 +134,20 @@ def makes_pointers(compiled: Any) -> bool:
     return any(op.result.type.element.is_ptr() and not op["value"].type.element.is_ptr() for op in casts)
 
 
-def _taking_over(original: Callable[..., Any]) -> Callable[..., Any]:
+def _fall_back(error: Exception, original: Callable[..., Any], theirs: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    kernel = innermost(theirs)
+    if MODE.strict or not _triton_can_run(args, kwargs):
+        raise refusal(error, kernel.__name__) from error.__cause__
+    result = under_triton(original, theirs, *args, **kwargs)
+    _state(theirs)["left"] = True
+    record(kernel.__name__, place_of(kernel), reason_for(error))
+    return result
+
+
+def _take_over(kind: Any) -> None:
+    "Replace a class's `run`. Indexing goes straight to the twin once there is one, unless `run` is replaced again."
+    original, index = kind.run, kind.__getitem__
+
     @functools.wraps(original)
     def run(theirs: Any, /, *args: Any, **kwargs: Any) -> Any:
         state = _state(theirs)
@@ -153,16 +157,25 @@ def _taking_over(original: Callable[..., Any]) -> Callable[..., Any]:
             if twin := state.get("twin") or state.setdefault("twin", twin_of(theirs)):
                 return twin.run(*args, **kwargs)
         except Exception as error:
-            kernel = innermost(theirs)
-            if MODE.strict or not _triton_can_run(args, kwargs):
-                raise refusal(error, kernel.__name__) from error.__cause__
-            result = under_triton(original, theirs, *args, **kwargs)
-            state["left"] = True
-            record(kernel.__name__, place_of(kernel), reason_for(error))
-            return result
+            return _fall_back(error, original, theirs, args, kwargs)
         return original(theirs, *args, **kwargs)
 
-    return run
+    def with_grid(theirs: Any, grid: Any) -> Callable[..., Any]:
+        state = _state(theirs)
+        if not (twin := state.get("twin")) or type(theirs).run is not run or "run" in theirs.__dict__:
+            return index(theirs, grid)
+
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            if "left" in state or ASKED_OF_TRITON.get():
+                return run(theirs, *args, grid=grid, warmup=False, **kwargs)
+            try:
+                return twin[grid](*args, **kwargs)
+            except Exception as error:
+                return _fall_back(error, original, theirs, args, kwargs | dict(grid=grid, warmup=False))
+
+        return launch
+
+    kind.run, kind.__getitem__ = run, with_grid
 
 # %% ../../nbs/integration/05_adoption.ipynb #693fe0f3
 def after(owner: Any, name: str, action: Callable[..., Any]) -> None:
@@ -202,6 +215,6 @@ def adopt_triton(triton: Any) -> None:
     read_tritons_names()
     add_host_backend()
     for kind in (jit.JITFunction, autotuner.Autotuner, autotuner.Heuristics):
-        kind.run = _taking_over(kind.run)
+        _take_over(kind)
     after(jit.JITFunction, "_unsafe_update_src", _edited)
     after(CompiledKernel, "_init_handles", _loaded)

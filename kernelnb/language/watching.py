@@ -51,7 +51,7 @@ def constant_key(value: Any) -> Any:
     if (rules := getattr(type(value), "__dataclass_params__", None)) and rules.frozen and rules.eq:
         names = getattr(value, "__dict__", None) or [field.name for field in dataclasses.fields(value)]
         return type(value), *[constant_key(getattr(value, name)) for name in names]
-    return id(value)
+    return id(value) if isinstance(value, dict) or (ours := native(value)) is value else constant_key(ours)
 
 
 def same(now: Any, then: Any) -> bool:
@@ -105,6 +105,8 @@ class Watch:
             first, *rest = *map(name, operands), ""
             if function is getattr and len(operands) == 2 and _is_name(operands[1]):
                 reading = f"{first}.{operands[1]}"
+            elif function is dict.get:
+                reading = f"{first}.get({', '.join(rest)})"
             else:
                 reading = f"{name(function)}({', '.join([first, *rest])})"
             tests.append(f"((now := {reading}) is {(then := name(result))} or same(now, {then}))")

@@ -66,8 +66,8 @@ def _recipe(values: list[Value]) -> set[Op] | None:
     return found
 
 
-def _prefetch(kernel: Kernel, build: Builder) -> None:
-    body, copies, room = list(kernel.body), dict[Value, Value](), MOST_PREFETCHES
+def _prefetch(kernel: Kernel, body: list[Op], build: Builder) -> None:
+    copies, room = dict[Value, Value](), MOST_PREFETCHES
     for load in body:
         if is_fence(load) or load.has(Trait.LOOP):
             return
@@ -86,11 +86,11 @@ def _prefetch(kernel: Kernel, build: Builder) -> None:
 @contract(needs=[LAID_OUT])
 def place_grid_controls(kernel: Kernel) -> None:
     "Begin the kernel with what `lift_grid_controls` asked for, and let the launch overlap the previous kernel."
-    first = next(iter(kernel.body))
-    build = Builder.before(first)
+    body = list(kernel.body)
+    build = Builder.before(body[0])
     for action in kernel.attrs.pop("grid_controls", ()):
         if action == "prefetch":
-            _prefetch(kernel, build)
+            _prefetch(kernel, body, build)
         else:
             build.create(ops.GRID_CONTROL, action=action)
     kernel.attrs["overlapped"] = bool(kernel.attrs.get("launch_pdl")) and "may_overlap" in kernel.attrs

@@ -18,11 +18,12 @@ import numpy as np
 
 from ..base.errors import KernelError
 from ..base.types import Type
+from ..language.constants import native
 from ..language.frontend.source import KernelFunction
 from ..language.watching import MISSING, SIMPLE, constant_key
 from .arrays import is_torch_tensor, view_of
 from .launching import three_sizes
-from .scanning import scanner, tensor_reader
+from .scanning import grid_reader, scanner, tensor_reader
 from .specialise import Call, is_constant, parts
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #94080161
@@ -46,7 +47,8 @@ class Writer:
         self.scanned[path] = expression or path
 
     def add(self, path: str, value: Any, constant: bool) -> None:
-        kind, constant = type(value), constant or is_constant(value)
+        kind, ours = type(value), native(value)  # which differ for the real Triton's objects
+        constant = constant or is_constant(ours)
         if reader := _reader(value, constant):
             return self.scan(path, kind, reader)
         self.guards.append(f"$type({path}) is $type{len(self.types)}")
@@ -54,18 +56,19 @@ class Writer:
         if constant:
             self.key.append(path if isinstance(value, SIMPLE) else f"$constant_key({path})")
         elif path in self.call.views:
-            self.statements.append(f"{(view := f'$view{len(self.rows)}')} = $view_of({path})")
+            self.statements.append(f"{(view := f'$view{len(self.rows)}')} = $view_of($native({path}))")
             self.key.append(f"{view}[3:6], {view}[7:]")
             self.scan(path, tuple, "view", f"({view}.address, *{view}.storage)")
-        elif (inside := parts(path, value)) is None:
+        elif (inside := parts(path, ours)) is None:
             number = float if isinstance(value, (float, np.floating)) else int
             self.scan(path, number, "passed" if number is float else "integer", f"${number.__name__}({path})")
         else:
-            if isinstance(value, tuple):
-                self.guards.append(f"$len({path}) == {len(value)}")
+            if isinstance(ours, tuple):
+                self.guards.append(f"$len({path}) == {len(ours)}")
             else:
                 self.guards.append(f"$len({path}.shape) == $len({path}.strides) == {len(value.shape)}")
-                self.key.append(f"$tuple({path}.block_shape), {path}.padding, {path}.round_f32_to_tf32")
+                options = [f"{path}.{name}" for name in ("padding", "round_f32_to_tf32") if hasattr(value, name)]
+                self.key += [f"$tuple({path}.block_shape)", *options]
             for part in inside:
                 self.add(*part, constant=False)
 
@@ -91,7 +94,8 @@ def launch($grid, /, {parameters}*$extra, **$options):
             $found = False
             {statements}
             if $found := $scan({scanned}):
-                $plan = $plans.get($key := ($found[-1], {key}*$options, *$options.values()))
+                $key = {key}
+                $plan = $plans.get($key := ($key, *$options, *$options.values()) if $options else $key)
     except $Exception:
         pass
     if not ($plan and $plan[0]()):
@@ -99,33 +103,26 @@ def launch($grid, /, {parameters}*$extra, **$options):
             return $previous($grid, {names}*$extra, **$options)
         return $general($grid, ({names}), $options, $key)
     $_, $launch, $stream, $select, $_ = $plan
-    $x, $y, $z = None, 1, 1
-    if $type($grid) is $tuple or $callable($grid) and $type($grid := $grid({{{by_name}}})) is $tuple:
-        if $len($grid) == 1:
-            ($x,) = $grid
-        elif $len($grid) == 2:
-            $x, $y = $grid
-        elif $len($grid) == 3:
-            $x, $y, $z = $grid
+    if $type($grid) is not $tuple and $callable($grid):
+        $grid = $grid({{{by_name}}})
     try:
-        if not ($type($x) is $type($y) is $type($z) is $int and 0 <= $x | $y | $z <= 0x3FFFFFFF):
-            $x, $y, $z = $three_sizes($grid)
+        $x, $y, $z = $sizes($grid) or $three_sizes($grid)
         if $x and $y and $z:
             return $launch($x, $y, $z, $stream(), $select($found))
     except $misfits:
         pass
     return $general($grid, ({names}), $options, None)
 """
-_HELPERS = (type, len, tuple, int, float, callable, Exception, constant_key, view_of, three_sizes)
+_HELPERS = (type, len, tuple, int, float, callable, Exception, constant_key, native, view_of, three_sizes)
 
 # %% ../../nbs/runtime/07_shortcuts.ipynb #b4cd5532
 class Shortcut:
-    "The launch function for calls whose arguments have the same types as those of `call`."
+    "The launch function for calls whose arguments have the same types as `arguments`, which `call` describes."
 
-    def __init__(self, function: KernelFunction, call: Call):
+    def __init__(self, function: KernelFunction, call: Call, arguments: dict[str, Any]):
         self.function, self.plans, writer = function, dict[Hashable, tuple[Any, ...]](), Writer(call)
         for formal in function.params:
-            writer.add(formal.name, call.arguments[formal.name], formal.is_constexpr)
+            writer.add(formal.name, arguments[formal.name], formal.is_constexpr)
         self.paths, self.types, self.rows = list(writer.scanned), tuple(writer.types), tuple(writer.rows)
         names = function.arg_names
         self.prefix = "k_"
@@ -138,7 +135,7 @@ class Shortcut:
             guards="".join(f" and {guard}" for guard in writer.guards),
             statements="; ".join(writer.statements),
             scanned=", ".join(writer.scanned.values()),
-            key="".join(f"{part}, " for part in writer.key),
+            key=", ".join(["$found[-1]", *writer.key]),
         ).replace("$", self.prefix)
 
     def build(self, previous: Callable[..., Any], general: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,7 +144,7 @@ class Shortcut:
         names |= {f"type{index}": type for index, type in enumerate(self.types)}
         names |= {f"default{f.num}": f.default if f.has_default else MISSING for f in self.function.params}
         names |= dict(previous=previous, general=functools.partial(general, self), plans=self.plans)
-        names |= dict(scan=scanner(self.rows), rows=self.rows)
+        names |= dict(scan=scanner(self.rows), sizes=grid_reader(), rows=self.rows)
         names["misfits"] = struct.error, OverflowError, KernelError  # which the general path meets again, and explains
         namespace = {self.prefix + name: value for name, value in names.items()}
         exec(compile(self.source, f"<launch {self.function.__name__}>", "exec"), namespace)

@@ -179,11 +179,13 @@ class Cuda(Gpu):
         need(all(0 < n <= 2**32 for n in sizes) and all(n % 16 == 0 and n < 2**40 for n in strides))
         need(all(0 < n <= 256 for n in box) and row % 16 == 0 and row <= (span or row))
         need(words(steps, rank, c_uint) == [1] * rank)
-        self.new(out, TensorMap(address, element, tuple(sizes), tuple(strides), tuple(box), span, bool(nan)))
+        shape = TensorMap(0, element, tuple(sizes), tuple(strides), tuple(box), span, bool(nan))
+        self.objects[hash(shape) % 2**64] = shape
+        put(out, address), put(out + 16, hash(shape) % 2**64)
 
-    def replace_address(self, map, address):
-        need(map % 64 == 0 and address % 16 == 0)
-        self.new(map, dataclasses.replace(self.objects[words(map, 1)[0]], address=address))
+    def map_at(self, at):
+        address, _, handle = words(at, 3)
+        return dataclasses.replace(self.objects[handle], address=address)
 
     def launch(self, config, function, pointers, extra):
         from cuda.bindings import driver
@@ -200,7 +202,7 @@ class Cuda(Gpu):
         for line, at in zip(declared, words(pointers, len(declared))):
             bits, length = re.search(r"\.[busf](\d+) [^[]*\[?(\d*)", line).groups()
             size = int(bits) // 8 * int(length or 1)
-            arguments.append(self.objects[words(at, 1)[0]] if size == 128 else number_at(at, size))
+            arguments.append(self.map_at(at) if size == 128 else number_at(at, size))
         self.run(function, tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments)
 
     def resolve(self, name: c_char_p, out, version: c_int, flags, status):
@@ -230,7 +232,6 @@ class Cuda(Gpu):
             "cuMemFree": self.free,
             "cuMemsetD8Async": self.fill,
             "cuTensorMapEncodeTiled": self.encode,
-            "cuTensorMapReplaceAddress": self.replace_address,
             "cuLaunchKernelEx": self.launch,
         }
 
