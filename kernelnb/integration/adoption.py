@@ -22,6 +22,8 @@ from ..runtime.autotuner import Autotuner, Heuristics
 from ..runtime.jit import JITFunction
 from ..runtime.places import has_gpu
 from ..runtime.specialise import views_in
+from ..runtime.timing import Trial
+from ..testing import do_bench
 
 # %% ../../nbs/integration/05_adoption.ipynb #6c84854c
 class Adopted(JITFunction):
@@ -207,11 +209,18 @@ def _loaded(binary: Any) -> None:
         record(binary.name, place_of(kernel) if getattr(kernel, "fn", None) else "", reason)
 
 
+def _knowing_trials(theirs: Callable[..., Any]) -> Callable[..., Any]:
+    "Triton's `do_bench`, but for a tuner's own trial, which ours measures."
+    return functools.wraps(theirs)(lambda fn, *a, **k: (do_bench if isinstance(fn, Trial) else theirs)(fn, *a, **k))
+
+
 def adopt_triton(triton: Any) -> None:
     "Compile and launch every kernel of the imported Triton's."
+    from triton import testing
     from triton.compiler import CompiledKernel
     from triton.runtime import autotuner, jit
 
+    testing.do_bench = _knowing_trials(testing.do_bench)
     read_tritons_names()
     add_host_backend()
     for kind in (jit.JITFunction, autotuner.Autotuner, autotuner.Heuristics):

@@ -16,6 +16,7 @@ from typing import Any
 from ..base.devices import Device, Launch
 from ..base.errors import OutOfResources, ToolchainError
 from ..base.targets import TARGETS, Target, find_target
+from ..lower.host_code import built_in, compile_for_host
 
 # %% ../../nbs/nvidia/91_driver.ipynb #112735a2
 def check(reply: tuple[Any, ...]) -> Any:
@@ -138,25 +139,66 @@ _CONFIG, _ATTRIBUTE = struct.Struct("7IPPI4x"), struct.Struct("I4xi60x")  # CUla
 _COOPERATIVE, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
 
 
+def _address_of(name: str) -> int:
+    return int(check(bindings().cuGetProcAddress(name.encode(), 12000, 0)))
+
+
 @functools.cache
 def entry_point(name: str, *types: Any) -> Callable[..., int]:
     "One of the driver's functions. Without `types`, its arguments must be ctypes objects."
-    return ctypes.CFUNCTYPE(ctypes.c_int, *types)(int(check(bindings().cuGetProcAddress(name.encode(), 12000, 0))))
+    return ctypes.CFUNCTYPE(ctypes.c_int, *types)(_address_of(name))
+
+# %% ../../nbs/nvidia/91_driver.ipynb #017b8c38
+_START = """
+define ptr @start(ptr %self, ptr %arguments, i64 %count) {
+  %bytes = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %table = call ptr @PyBytes_AsString(ptr %bytes)
+  %launch = item ptr %table[0]
+  %config = item ptr %table[1]
+  %function = item ptr %table[2]
+  %pointers = item ptr %table[3]
+  FIELDS
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i32 %launch(ptr %config, ptr %function, ptr %pointers, ptr null)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %wide = zext i32 %status to i64
+  %result = call ptr @PyLong_FromUnsignedLongLong(i64 %wide)
+  ret ptr %result
+}
+define ptr @capturing(ptr %self, ptr %arguments, i64 %count) {
+  %state = alloca i32
+  store i32 0, ptr %state
+  %ask = call ptr @PyLong_AsVoidPtr(ptr %self)
+  %given = item ptr %arguments[0]
+  %stream = call ptr @PyLong_AsVoidPtr(ptr %given)
+  call i32 %ask(ptr %stream, ptr %state)
+  %found = load i32, ptr %state
+  %wide = zext i32 %found to i64
+  %result = call ptr @PyBool_FromLong(i64 %wide)
+  ret ptr %result
+}"""
+_FIELD = """%given{0} = item ptr %arguments[{0}]
+  %number{0} = call i64 @PyLong_AsUnsignedLongLongMask(ptr %given{0})
+  %field{0} = bitcast i64 %number{0} to {2}
+  %at{0} = getelementptr i8, ptr %config, i64 {1}
+  store {2} %field{0}, ptr %at{0}
+"""
+
+
+@functools.cache
+def _machine_code() -> Callable[[str], int]:
+    grid = [_FIELD.replace("bitcast", "trunc").format(axis, 4 * axis, "i32") for axis in range(3)]
+    return compile_for_host(_START.replace("FIELDS", "".join(grid) + _FIELD.format(3, 32, "i64")))
 
 
 def _starter(launch: Launch) -> Callable[[int, int, int, int], int]:
     wanted = [_COOPERATIVE] * launch.cooperative + [_PROGRAMMATIC_STREAM_SERIALIZATION] * launch.overlapped
     attributes = ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(name, 1) for name in wanted))
-    config, pointers = ctypes.create_string_buffer(_CONFIG.size), launch.pointers()
-    pack, call = functools.partial(_CONFIG.pack_into, memoryview(config).cast("B"), 0), entry_point("cuLaunchKernelEx")
-    operands = ctypes.byref(config), ctypes.c_void_p.from_param(int(launch.function)), ctypes.byref(pointers), None
-    threads, shared, listed, count = launch.threads, launch.shared, ctypes.addressof(attributes), len(wanted)
-
-    def start(x: int, y: int, z: int, stream: int, keep: Any = attributes) -> int:
-        pack(x, y, z, threads, 1, 1, shared, stream, listed, count)
-        return call(*operands)
-
-    return start
+    fields = 0, 0, 0, launch.threads, 1, 1, launch.shared, 0, ctypes.addressof(attributes), len(wanted)
+    config, pointers = ctypes.create_string_buffer(_CONFIG.pack(*fields)), launch.pointers()
+    operands = ctypes.addressof(config), int(launch.function), ctypes.addressof(pointers)
+    table = struct.pack("4P", _address_of("cuLaunchKernelEx"), *operands)
+    return built_in(_machine_code()("start"), (table, config, attributes, pointers))
 
 # %% ../../nbs/nvidia/91_driver.ipynb #a44eec59
 class CudaDevice(_Context):
@@ -206,6 +248,8 @@ class CudaDevice(_Context):
         self._call("cuEventDestroy", event)
 
     def is_capturing(self, stream: int) -> bool:
-        if stream:  # the default stream cannot be captured, and any other names its own context
-            entry_point("cuStreamIsCapturing")(ctypes.c_void_p(stream), ctypes.byref(state := ctypes.c_int()))
-        return bool(stream and state.value)
+        return bool(stream) and self._capturing(stream)  # the default stream cannot be captured
+
+    @functools.cached_property
+    def _capturing(self) -> Callable[[int], bool]:
+        return built_in(_machine_code()("capturing"), _address_of("cuStreamIsCapturing"))

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Config', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
+__all__ = ['Config', 'Wrapper', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
 
 # %% ../../nbs/runtime/11_tuning.ipynb #bac72abb
 import functools
@@ -65,7 +65,7 @@ class Config:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
 
 # %% ../../nbs/runtime/11_tuning.ipynb #7f5c8bc3
-class _Wrapper(KernelInterface):
+class Wrapper(KernelInterface):
     "A kernel that fills in some arguments of another."
 
     def __init__(self, fn: Any, arg_names: list[str]):
@@ -78,6 +78,15 @@ class _Wrapper(KernelInterface):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(f"`{self.__name__}` needs a grid: launch it as `{self.__name__}[grid](...)`")
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if type(self).run not in _RUNS or grid is None or "run" in self.__dict__:
+            return super().__getitem__(grid)
+        return types.MethodType(self._launch, grid)
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        "What `run` does for a launch, without packing the keywords again at each level."
+        raise NotImplementedError
 
     @property
     def pipeline(self) -> Any:
@@ -96,7 +105,7 @@ class _Wrapper(KernelInterface):
         return self.through(lambda fn, /, *args, **kwargs: fn.compile(*args, **kwargs), args, kwargs)
 
 
-class Heuristics(_Wrapper):
+class Heuristics(Wrapper):
     def __init__(self, fn: Any, arg_names: list[str], values: dict[str, Callable[[dict[str, Any]], Any]]):
         super().__init__(fn, arg_names)
         self.values = values
@@ -107,14 +116,17 @@ class Heuristics(_Wrapper):
 
     def _complete(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = self._defaults | kwargs
-        if args:
-            named.update(zip(self.arg_names, args))
+        for name, value in zip(self.arg_names, args):
+            named[name] = value
         for name, rule in self.values.items():
             named[name] = kwargs[name] = rule(named)
         return kwargs
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn.run(*args, **self._complete(args, kwargs))
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.fn[grid](*args, **self._complete(args, kwargs))
 
     def through(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return action(self.fn, *args, **self._complete(args, kwargs))
@@ -133,7 +145,7 @@ def heuristics(values: dict[str, Callable[[dict[str, Any]], Any]]) -> Callable[[
     return lambda fn: Heuristics(fn, getattr(fn, "arg_names", []), values)
 
 # %% ../../nbs/runtime/11_tuning.ipynb #9976ebee
-class _Candidates(_Wrapper):
+class _Candidates(Wrapper):
     "A kernel with several configurations."
 
     def __init__(self, fn: Any, arg_names: list[str], configs: Sequence[Config], pruning: dict[str, Any]):
@@ -242,6 +254,14 @@ class Autotuner(_Candidates):
         self.best_config = config
         return self.fn.run(*args, **self._configured(config, args, kwargs))
 
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        configs = self.configs
+        config = configs[0] if len(configs) == 1 else self.cache.get(self._key(args, kwargs))
+        if config is None or self._blind:
+            return self.run(*args, grid=grid, warmup=False, **kwargs)
+        self.best_config = config
+        return self.fn[grid](*args, **self._configured(config, args, kwargs))
+
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         "The arguments named in `keys`, and the element type of each array. Every launch makes this."
         key, positions = [], self._positions
@@ -323,6 +343,9 @@ def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwarg
     return timings
 
 # %% ../../nbs/runtime/11_tuning.ipynb #44387c93
+_RUNS = {Autotuner.run, Heuristics.run}  # indexing goes round `run`, unless someone has replaced it
+
+
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],

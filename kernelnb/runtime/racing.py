@@ -27,7 +27,7 @@ from ..language.watching import constant_key
 from ..lower.llvm_pool import compiling_threads
 from .compiling import Job, summary_of
 from .jit import Draft, start
-from .timing import Snapshot, Stopwatch
+from .timing import Snapshot, Stopwatch, Trial
 from .workers import translate_anywhere
 
 # %% ../../nbs/runtime/10_racing.ipynb #28394c55
@@ -142,7 +142,7 @@ class Race:
     "The timing of some compiled entries, for a tuner. `around(config, launch)` runs a launch between its hooks."
 
     def __init__(self, tuner: Any, entries: list[Entry], around: Callable[..., None], stream: int):
-        self.tuner, self.entries, self.around = tuner, entries, around
+        self.tuner, self.entries, self.around, self.timer_is_theirs = tuner, entries, around, False
         kinds = [entry.compiled.metadata for entry in entries]
         draft, listed = entries[0].draft, [*tuner.restore_value, *tuner.reset_to_zero]
         self.hooked = bool(tuner.pre_hook or tuner.post_hook or any(entry.config.pre_hook for entry in entries))
@@ -162,19 +162,19 @@ class Race:
             return [0.0]
         launch = functools.partial(start, entry.compiled, moved, entry.draft.device, entry.draft.sizes)
         once = functools.partial(self.around, entry.config, launch) if self.hooked else launch
+        measure = functools.partial(watch.measure, once, 0, length * tuner.num_reps / 40, self.prepare)
         if not tuner.do_bench:
-            return watch.measure(once, 0, length * tuner.num_reps / 40, self.prepare)
-
-        def prepared() -> None:
-            self.prepare()
-            once()
-
-        return np.atleast_1d(tuner.do_bench(prepared, quantiles=(0.5, 0.2, 0.8))).tolist()[:1]
+            return measure()
+        if entry.times and self.timer_is_theirs:  # which takes its own time, so once is enough
+            return []
+        figures = tuner.do_bench(trial := Trial(once, self.prepare, measure), quantiles=(0.5, 0.2, 0.8))
+        self.timer_is_theirs = trial.times is None
+        return trial.times or np.atleast_1d(figures).tolist()[:1]
 
     def run(self) -> None:
         "The arrays are put back even if a candidate fails, or the user presses Ctrl-C."
-        saved, watch = self.saved, Stopwatch(None if self.tuner.do_bench else self.saved.device, self.saved.stream)
-        rounds = ROUNDS[:1] if self.tuner.do_bench else LONG_ROUNDS if times_all() else ROUNDS
+        saved, watch = self.saved, Stopwatch(self.saved.device, self.saved.stream)
+        rounds = LONG_ROUNDS if times_all() else ROUNDS
         try:
             saved.keep(saved.views if self.hooked else self.written)
             run_rounds(self.entries, functools.partial(self.turn, watch), rounds)

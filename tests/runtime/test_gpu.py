@@ -228,6 +228,21 @@ def test_tuning_times_restores_and_remembers():
     assert second.configs_timings == first.configs_timings  # read from the disk
 
 
+@pytest.mark.parametrize("ours", [True, False])
+def test_tuning_with_the_users_timer(ours):
+    calls = []
+
+    def timer(call, quantiles):
+        calls.append(call)
+        return triton.testing.do_bench(call, quantiles=quantiles) if ours else call() or [1 / len(calls)] * 3
+
+    x, total = (to_device(np.ones(100, np.float32)) for _ in range(2))
+    configs = [triton.Config(dict(BLOCK=block), num_warps=1) for block in (128, 256)]
+    (tuner := triton.autotune(configs, ["n"], do_bench=timer)(accumulate))[(1,)](total, x, 100)
+    assert (total.numpy() == 2).all()
+    assert all(call.times for call in calls) if ours else len(calls) == 2 and tuner.best_config is configs[1]
+
+
 def test_tuning_merges_candidates_with_the_same_code(monkeypatch):
     turns, turn = [], Race.turn
     monkeypatch.setattr(Race, "turn", lambda race, watch, entry, n: turns.append(entry) or turn(race, watch, entry, n))
