@@ -8,6 +8,7 @@ import types
 import torch
 
 import kernelnb
+from kernelnb.runtime.places import get_device
 
 
 def routes(compiler):
@@ -81,6 +82,8 @@ def microseconds(calls):
 def main():
     theirs, ours = fresh_routes("triton"), fresh_routes("kernelnb")
     rows = {name: microseconds([theirs[name], ours[name]]) for name in ours}
+    start = ours["plain"]().launcher(get_device()).buffers[0][1]
+    print(f"The driver's own call takes {microseconds([lambda: start(1, 1, 1, 0)])[0]:.2f} us.")
     kernelnb.enable()
     switched = fresh_routes("triton")
     print(f"{'microseconds':28}  Triton  kernelnb  ratio  enable()  ratio")

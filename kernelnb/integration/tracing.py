@@ -18,7 +18,6 @@ from .imports import when_imported
 from ..language.constants import constexpr
 from ..language.frontend.source import KernelFunction
 from ..runtime.arrays import MockTensor
-from ..runtime.autotuner import Wrapper
 from ..runtime.jit import JITFunction, KernelInterface
 from ..tools.tensor_descriptor import TensorDescriptor
 
@@ -184,12 +183,11 @@ def _traced_getitem(kernel: Any, grid: Any) -> Any:
     return lambda *args, **kwargs: traced_launch(kernel, grid, *args, **kwargs)
 
 
-_INDEXED = KernelInterface, JITFunction, Wrapper
 _ADDED: list[tuple[Any, str, Any]] = [
     *[(function, "_dynamo_marked_constant", True) for function in (_hold, _formals, _plan)],
     *[(kind, "_hold", _hold) for kind in (KernelInterface, KernelFunction, Type)],
     (KernelFunction, "_formals", _formals),
-    *[(vars(kind)["__getitem__"], "_torchdynamo_inline", _traced_getitem) for kind in _INDEXED],
+    *[(vars(kind)["__getitem__"], "_torchdynamo_inline", _traced_getitem) for kind in (KernelInterface, JITFunction)],
 ]
 for _addition in _ADDED:
     setattr(*_addition)

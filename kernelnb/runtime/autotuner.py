@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Config', 'Wrapper', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
+__all__ = ['Config', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
 
 # %% ../../nbs/runtime/11_tuning.ipynb #bac72abb
 import functools
@@ -26,7 +26,7 @@ from ..base.errors import CompilationError, LaunchError
 from ..language.frontend.source import KernelFunction
 from ..language.watching import MISSING
 from . import cache
-from .jit import KernelInterface, blaming_the_caller, device_for, draft_of, streams_for
+from .jit import DIRECT, KernelInterface, blaming_the_caller, device_for, draft_of, streams_for
 from .places import simulated_target
 from .racing import UNUSABLE, Entry, Progress, Race, compile_all, times_all
 from .specialise import Call, views_in
@@ -65,7 +65,7 @@ class Config:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
 
 # %% ../../nbs/runtime/11_tuning.ipynb #7f5c8bc3
-class Wrapper(KernelInterface):
+class _Wrapper(KernelInterface):
     "A kernel that fills in some arguments of another."
 
     def __init__(self, fn: Any, arg_names: list[str]):
@@ -78,15 +78,6 @@ class Wrapper(KernelInterface):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(f"`{self.__name__}` needs a grid: launch it as `{self.__name__}[grid](...)`")
-
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if type(self).run not in _RUNS or grid is None or "run" in self.__dict__:
-            return super().__getitem__(grid)
-        return types.MethodType(self._launch, grid)
-
-    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        "What `run` does for a launch, without packing the keywords again at each level."
-        raise NotImplementedError
 
     @property
     def pipeline(self) -> Any:
@@ -105,7 +96,7 @@ class Wrapper(KernelInterface):
         return self.through(lambda fn, /, *args, **kwargs: fn.compile(*args, **kwargs), args, kwargs)
 
 
-class Heuristics(Wrapper):
+class Heuristics(_Wrapper):
     def __init__(self, fn: Any, arg_names: list[str], values: dict[str, Callable[[dict[str, Any]], Any]]):
         super().__init__(fn, arg_names)
         self.values = values
@@ -145,7 +136,7 @@ def heuristics(values: dict[str, Callable[[dict[str, Any]], Any]]) -> Callable[[
     return lambda fn: Heuristics(fn, getattr(fn, "arg_names", []), values)
 
 # %% ../../nbs/runtime/11_tuning.ipynb #9976ebee
-class _Candidates(Wrapper):
+class _Candidates(_Wrapper):
     "A kernel with several configurations."
 
     def __init__(self, fn: Any, arg_names: list[str], configs: Sequence[Config], pruning: dict[str, Any]):
@@ -343,7 +334,7 @@ def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwarg
     return timings
 
 # %% ../../nbs/runtime/11_tuning.ipynb #44387c93
-_RUNS = {Autotuner.run, Heuristics.run}  # indexing goes round `run`, unless someone has replaced it
+DIRECT.update({kind.run: kind._launch for kind in (Autotuner, Heuristics)})
 
 
 def autotune(

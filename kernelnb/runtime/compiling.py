@@ -330,9 +330,7 @@ class _Forms:
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
         usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
-        usual |= dict(
-            packed=1, grid_limit=2**31 - 1, launch_cooperative_grid=False, may_overlap=False, overlapped=False
-        )
+        usual |= dict(packed=1, grid_limit=2**31 - 1, launch_cooperative_grid=False, overlaps="never")
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)

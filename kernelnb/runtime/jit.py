@@ -6,8 +6,9 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['T', 'DRAFTING', 'device_for', 'streams_for', 'blaming_the_caller', 'KernelInterface', 'start', 'Draft', 'draft_of',
-           'Compilable', 'JITFunction', 'jit', 'MockTensor', 'TensorWrapper', 'constexpr_function', 'reinterpret']
+__all__ = ['T', 'DIRECT', 'DRAFTING', 'device_for', 'streams_for', 'blaming_the_caller', 'KernelInterface', 'start', 'Draft',
+           'draft_of', 'Compilable', 'JITFunction', 'jit', 'MockTensor', 'TensorWrapper', 'constexpr_function',
+           'reinterpret']
 
 # %% ../../nbs/runtime/08_jit.ipynb #06885a69
 import contextlib
@@ -37,7 +38,7 @@ from .compiling import Guard, Job, standard_passes
 from .launching import CompiledKernel, Grid, packable, three_sizes
 from .places import RAN_ON_HOST, current_stream, get_device, has_gpu, simulated_target, torch_stream
 from .shortcuts import Shortcut
-from .specialise import Call, specialise
+from .specialise import Call, bind, specialise
 
 _all_ = ["MockTensor", "TensorWrapper", "constexpr_function", "reinterpret"]  # Triton has them here too
 
@@ -83,6 +84,7 @@ def blaming_the_caller() -> Iterator[None]:
 
 # %% ../../nbs/runtime/08_jit.ipynb #ffbf4d39
 T = TypeVar("T")
+DIRECT: dict[Any, Callable[..., Any]] = {}  # for some `run`s, a function that takes the grid first
 
 
 class KernelInterface(Generic[T]):
@@ -92,6 +94,8 @@ class KernelInterface(Generic[T]):
         raise NotImplementedError(f"{type(self).__name__} must define `run(*args, grid, warmup, **kwargs)`")
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if (launch := DIRECT.get(type(self).run)) and "run" not in self.__dict__:
+            return functools.partial(launch, self, grid)
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
@@ -312,7 +316,7 @@ class JITFunction(Compilable, KernelInterface[T]):
         self.pre_run_hooks.append(hook)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        if type(self).run is not _RUN or self.pre_run_hooks or grid is None:
+        if type(self).run is not _RUN or self.pre_run_hooks or grid is None or "run" in self.__dict__:
             return super().__getitem__(grid)
         return MethodType(self._entry, grid)
 
@@ -337,17 +341,17 @@ class JITFunction(Compilable, KernelInterface[T]):
         if 0 in sizes:
             return compiled
         if device and _is_repeatable(compiled, call, device):
-            self._plan(shortcut, key, call, guard, compiled.launcher(device).launch, streams_for(call, device)[0])
+            how = compiled.launcher(device).launch, streams_for(call, device)[0]
+            if shortcut is None:
+                self._add(Shortcut(self, call, bind(self, args, kwargs)[0]))
+            elif key is not None and guard.covers_source:
+                shortcut.remember(key, call, guard.unchanged, *how)
         return start(compiled, call, device, sizes)
 
-    def _plan(self, shortcut: Shortcut | None, key: Hashable, call: Call, guard: Guard, *how: Any) -> None:
-        if shortcut is None:
-            shortcut = Shortcut(self, call)
-            if (shape := (shortcut.source, shortcut.types, shortcut.rows)) not in self._shortcuts:
-                self._shortcuts.add(shape)
-                self._entry = shortcut.build(self._entry, self._launch)
-        elif key is not None and guard.covers_source:
-            shortcut.remember(key, call, guard.unchanged, *how)
+    def _add(self, shortcut: Shortcut) -> None:
+        if (shape := (shortcut.source, shortcut.types, shortcut.rows)) not in self._shortcuts:
+            self._shortcuts.add(shape)
+            self._entry = shortcut.build(self._entry, self._launch)
 
 
 _RUN = JITFunction.run  # indexing goes round `run`, unless someone has replaced it

@@ -9,7 +9,6 @@ from __future__ import annotations
 __all__ = ['Grid', 'three_sizes', 'scalar', 'packable', 'argument_layout', 'Launcher', 'CompiledKernel']
 
 # %% ../../nbs/runtime/06_launching.ipynb #6d8cc73b
-import contextlib
 import ctypes
 import functools
 import importlib
@@ -76,27 +75,29 @@ def argument_layout(types: Sequence[ScalarType], grid: bool, maps: int) -> tuple
     return struct.Struct(format), offsets
 
 # %% ../../nbs/runtime/06_launching.ipynb #160bcfdc
-def _map_encoder(entry: dict[str, Any], device: Device) -> tuple[Callable[..., Any], Callable[..., bytes | None]]:
-    shaping = launch_maps.arguments_used(*entry["sizes"], *entry["strides"])
-    used = shaping + launch_maps.arguments_used(entry["address"])
-    by_shape: dict[tuple[Any, ...], bytes | None] = {}
+def _map_encoder(entry: dict[str, Any], device: Device) -> Callable[[tuple[Any, ...]], bytes | None]:
+    shaping, where = launch_maps.arguments_used(*entry["sizes"], *entry["strides"]), entry["address"]
+    shape_of = operator.itemgetter(*shaping or [slice(0)])
+    is_argument = not isinstance(where, int) and where[0] == "argument"
+    address_of = operator.itemgetter(where[1]) if is_argument else functools.partial(launch_maps.evaluate, where)
+    tails: dict[Any, bytes | None] = {}
 
-    @functools.lru_cache(512)
-    def encode(selected: Any) -> bytes | None:
-        selected = selected if len(used) > 1 else (selected,)
-        values, shape = dict(zip(used, selected)), selected[: len(shaping)]
-        if like := by_shape.get(shape):
-            with contextlib.suppress(ZeroDivisionError, ValueError):
-                if found := launch_maps.moved(like, launch_maps.evaluate(entry["address"], values)):
-                    return found
-        if len(by_shape) >= 512:
-            by_shape.clear()
+    def encode(values: tuple[Any, ...]) -> bytes | None:
+        try:
+            if (tail := tails.get(shape := shape_of(values))) and (address := address_of(values)) and not address & 15:
+                return address.to_bytes(8, "little") + tail
+        except (ArithmeticError, ValueError):
+            return None
+        if (map := launch_maps.resolve(entry, values)) is None:
+            return None
+        if len(tails) >= 4096:
+            tails.clear()
         with device.current():
-            made = launch_maps.resolve(entry, values)
-            found = by_shape[shape] = launch_maps.encode(made) if made else None
-        return found
+            if shape not in tails:
+                tails[shape] = launch_maps.without_address(map)
+            return launch_maps.encode(map)
 
-    return operator.itemgetter(*used), encode
+    return encode
 
 
 class Launcher:
@@ -113,7 +114,8 @@ class Launcher:
         )
         self.maps = [_map_encoder(entry, device) for entry in meta.tensor_maps]
         self.plain = not (self.maps or meta.grid_arguments or meta.persistent or meta.launch_cooperative_grid)
-        self.overlaps_up_to = 2 * self.capacity if meta.may_overlap else 0
+        overlaps = "never" if hasattr(meta, "grid_controls") else meta.overlaps  # the pass that places them was dropped
+        self.overlaps, self.in_graphs = overlaps == "always", overlaps == "in graphs"
         self.buffers: list[tuple[Any, ...]] = []
 
     def _new_buffer(self) -> tuple[Any, ...]:
@@ -121,17 +123,15 @@ class Launcher:
         skip = -ctypes.addressof(room) % 64
         pack = functools.partial(self.layout.pack_into, memoryview(room).cast("B"), skip)
         meta, buffer = self.compiled.metadata, (ctypes.addressof(room) + skip, self.offsets, self.layout.size)
-        how = Launch(self.function, self.threads, self.shared, *buffer, meta.launch_cooperative_grid, meta.overlapped)
-        return pack, self.device.starter(how)
+        how = self.function, self.threads, self.shared, *buffer, meta.launch_cooperative_grid
+        return pack, *(self.device.starter(Launch(*how, overlapped)) for overlapped in (self.overlaps, True))
 
     def launch(self, x: int, y: int, z: int, stream: int, values: tuple[Any, ...]) -> CompiledKernel:
         "Start a grid that is not empty. Returns the variant that ran."
-        if stream and x * y * z <= self.overlaps_up_to and self.device.is_capturing(stream):
-            return self.compiled.overlapping.launcher(self.device).launch(x, y, z, stream, values)
         if not self.plain or x | y | z > self.limit:
             maps, meta = [], self.compiled.metadata
-            for select, encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
-                maps.append(encode(select(values)))
+            for encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
+                maps.append(encode(values))
             if None in maps or x * y * z % meta.cluster or max(x, y, z) > self.limit:
                 return self.compiled.fallback((x, y, z), maps).launcher(self.device).launch(x, y, z, stream, values)
             values = (*values, x, y, z, *maps) if meta.grid_arguments else (*values, *maps)
@@ -144,9 +144,11 @@ class Launcher:
                 )
             x = -(-x // meta.packed)
         try:
-            pack, start = buffer = self.buffers.pop()
+            pack, start, start_early = buffer = self.buffers.pop()
         except IndexError:
-            pack, start = buffer = self._new_buffer()
+            pack, start, start_early = buffer = self._new_buffer()
+        if stream and self.in_graphs and self.device.is_capturing(stream):
+            start = start_early
         pack(*values)
         if start(x, y, z, stream):
             self._retry(start, (x, y, z), stream)
@@ -228,10 +230,6 @@ class CompiledKernel(Compilation):
             return function._entry(grid, *(arrange(args + constants) if len(args) == count else args), **options)
 
         return launch
-
-    @functools.cached_property
-    def overlapping(self) -> CompiledKernel:
-        return CompiledKernel(self.job.with_options(launch_pdl=True))
 
     function = packed_metadata = None  # of Triton's launcher, whose callers pass them back to `run`
 

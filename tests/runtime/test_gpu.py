@@ -290,10 +290,10 @@ def test_which_launches_overlap(request):
     x, gpu = to_device(np.ones(64, np.float32)), request.config.mock_gpu
     captured, other = Interface(x, stream=0xCA), Interface(x, stream=0xCB)
     cases = [(x, 1, None, False), (x, 1, True, True), (other, 1, None, False), (captured, 1, None, True)]
-    for array, programs, asked, expected in [*cases, (captured, 1, False, False), (captured, 5, None, False)]:
+    for array, programs, asked, expected in [*cases, (captured, 1, False, False), (captured, 5, None, True)]:
         for _ in REPEATS:
             compiled = add[(programs,)](array, array, array, 8, BLOCK=8, launch_pdl=asked)
-            assert bool(compiled.grep("griddepcontrol.wait")) == expected
+            assert bool(compiled.grep("griddepcontrol.wait")) == (asked is not False)
             assert gpu.attributes == ({"PROGRAMMATIC_STREAM_SERIALIZATION"} if expected else set())
 
 
@@ -514,15 +514,15 @@ def test_random_chains_give_the_same_bits_with_and_without_overlap(torch):
             else:
                 shift, rounds = 2 * int(random.integers(1, n // 2)) + 1, 7 * (kind == 1).item()
                 variants.append(stir[(n // 1024,)](x, y, out, n, shift, rounds, **options))
-        return {variant.metadata.overlapped for variant in variants}
+        return {variant.metadata.overlaps for variant in variants}
 
     for seed, n in enumerate([2**10, 2**14, 2**17, 2**20]):
         plain = torch.randn(4, n, device="cuda")
         eager, replayed = ([row.clone() for row in plain] for _ in range(2))
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            assert chain(replayed, seed) == {get_device().target.has("dependent_launch")}
+            assert chain(replayed, seed) == {"in graphs" if get_device().target.has("dependent_launch") else "never"}
         for _ in range(5):
-            assert chain(plain, seed, launch_pdl=False) == {False}
+            assert chain(plain, seed, launch_pdl=False) == {"never"}
             chain(eager, seed, launch_pdl=True), graph.replay()
             assert torch.equal(plain, torch.stack(eager)) and torch.equal(plain, torch.stack(replayed))
 
