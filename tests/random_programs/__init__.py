@@ -7,13 +7,18 @@ Each program of the grid writes only its own slab of an array. And the elements 
 The generator knows the value of every scalar argument, so it also knows how far each access reaches. Arrays end there,
 and a load that a pass runs ahead without its guard is out of bounds.
 
-The target changes only the odds, towards what its passes look for; every program is valid on every chip.
+Half of the programs also hold things that are legal but that a pass might assume away: see `indices` and `effects`.
+
+The target changes the odds, towards what its passes look for. Only inline assembly ties a program to a vendor.
 """
+
+from dataclasses import replace
 
 from kernelnb.base.targets import find_target
 
 from .dot_loops import DotLoops
-from .program import Line, Program, contents, parse_program
+from .effects import read_register
+from .program import Array, Line, Program, contents, parse_program
 
 __all__ = ["contents", "generate", "parse_program"]
 
@@ -30,6 +35,31 @@ def launch_options(writer):
     return options
 
 
+def whole_kernel(writer):
+    "The lines that give each block its `pid` and its slabs, round those written so far; and the size of the grid."
+    slabs = []
+    for name, array in writer.arrays.items():
+        if array.writable and not array.by_rows and not name.startswith("all") and writer.programs > 1:
+            owner = writer.arrays[array.same_as or name]
+            owner.size += -owner.size % 16
+            slabs.append(f"{name} += pid * {owner.size}")
+    lines, pid = [*(Line(1, text, essential=True) for text in slabs), *writer.lines], "tl.program_id(0)"
+    if writer.shares_work:
+        writer.arrays["all_int32_zeros"] = Array("int32", True)
+        pid = writer.take_number("all_int32_zeros")
+    elif writer.chip.vendor == "nvidia" and writer.trick(0.1):
+        pid = read_register("ctaid")
+    first = Line(1, f"pid = {pid}", essential=True)
+    if not writer.shares_work or any(line.text == "return" for line in lines) or writer.chance(0.4):
+        return (first, *lines), writer.programs
+    lines += [Line(1, text.replace("+=", "-="), essential=True) for text in slabs]
+    if writer.chance(0.5):
+        head, lines, grid = [Line(1, f"for _ in range({writer.number(writer.programs)}):")], [first, *lines], 1
+    else:
+        head, lines, grid = [first, Line(1, f"while pid < {writer.programs}:")], [*lines, first], writer.pick(1, 2)
+    return (*head, *(replace(line, depth=line.depth + 1) for line in lines)), grid
+
+
 def generate(random, target):
     "A program made from the choices of `random`, Hypothesis's or Python's."
     writer = DotLoops(random, find_target(target))
@@ -43,17 +73,12 @@ def generate(random, target):
         writer.rough(0.3) if writer.tuned else writer.pick(1, 2, 2) if writer.scope.tiles else writer.pick(0, 1)
     ):
         writer.statement()
+    if writer.tricky and writer.chance(0.3 if writer.tuned else 0.6):
+        writer.pick(*writer.tricks())()
     if writer.rough(0.06):
         with writer.block(f"if {writer.condition()}:"):
             writer.emit("return")
     for tile in writer.scope.tiles:
         writer.keep(tile)
-    arrays, start = writer.arrays, [Line(1, "pid = tl.program_id(0)")]
-    for name, array in arrays.items():
-        if array.writable and not array.by_rows and writer.programs > 1:
-            owner = arrays[array.same_as or name]
-            owner.size += -owner.size % 16
-            start.append(Line(1, f"{name} += pid * {owner.size}", essential=True))
-    return Program(
-        (*start, *writer.lines), arrays, writer.scalars, writer.programs, launch_options(writer), writer.chance(0.1)
-    )
+    lines, grid = whole_kernel(writer)
+    return Program(lines, writer.arrays, writer.scalars, writer.programs, grid, launch_options(writer))

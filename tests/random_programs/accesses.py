@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import kernelnb.language as tl
 
+from .indices import MOST, Indices
 from .program import STORED
-from .writer import NUMBERS, Index, Tile, Writer, along, exactly
+from .writer import NUMBERS, Index, Tile, along, exactly
 
 
-class Accesses(Writer):
+class Accesses(Indices):
     "Addresses and masks."
 
     def start(self, size):
         "Where a tile starts along one axis."
+        if not self.large and self.trick(0.04):
+            return self.by_overflow(self.pick(0, 16))
         if self.chance(0.35):
             return self.number(self.vary(0, 0, 0, 16, 1, 4))
         return self.pick(self.scope.indices[-1], *self.scope.indices) * exactly(self.vary(size, size, size, 1, 4))
@@ -23,6 +26,8 @@ class Accesses(Writer):
             self.start(size) + steps,
             self.vary("affine", *["affine"] * 11, "mod", "half", "loaded", "xor", "back", "wide"),
         )
+        if not distinct and self.trick(0.2):
+            return self.pick(self.hashed, self.hashed, self.hashed, self.grouped, self.clamped)(plain)
         if form == "mod" and not distinct:
             period = self.number(self.pick(size, 16, 48, 5))
             return Index(f"({plain} % {period})", 0, min(plain.high, period.high - 1))
@@ -36,6 +41,16 @@ class Accesses(Writer):
         if form == "back":
             return Index(f"({plain.high} - {plain})", 0, plain.high)
         return replace(plain, text=f"{plain}.to(tl.int64)") if form == "wide" else plain
+
+    def grouped(self, plain):
+        "Runs of equal positions, whose length is known only at run time."
+        group = self.argument(self.pick(16, 48, 4, 3))
+        return Index(f"({plain} // {group})", 0, plain.high // group.high)
+
+    def clamped(self, plain):
+        last = self.number(self.pick(plain.high // 2, 15, MOST))
+        text = self.pick(f"tl.minimum({plain}, {last})", f"tl.where({plain} < {last}, {plain}, 0)")
+        return Index(text, 0, min(plain.high, last.high))
 
     def strides(self, shape, dtype, aligned=False):
         "Strides under which the elements of a tile do not overlap. If `aligned`, rows start at multiples of 16 bytes."
@@ -65,6 +80,8 @@ class Accesses(Writer):
                     f"{at} >= {limit}",
                 )
             )
+            if self.trick(0.2):
+                bounds[-1] = self.extreme_bound(at)
         return offsets, strides, bounds
 
     def mask(self, shape, bounds):
@@ -162,6 +179,7 @@ class Accesses(Writer):
             exactly(shape[axis]) * strides[axis],
             self.number(max(index.high, 1) * shape[axis] + self.vary(self.pick(0, 16), 3)),
         )
+        left = self.extreme() if not self.large and self.trick(0.1) else left
         bounds[axis] = f"{along(f'tl.arange(0, {shape[axis]})', axis, len(shape))} < {left} - {index} * {shape[axis]}"
         self.reach(name, offsets.high + max(iterations - 1, 0) * step.high)
         carried, used = self.pick(

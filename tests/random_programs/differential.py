@@ -1,10 +1,12 @@
-"""Run one kernel in several ways and compare: the interpreter after each pass, and the simulators.
+"""Compare a kernel with its NumPy evaluation: in the interpreter after each pass, in the simulators, and on the GPU.
 
 `long_run.py` does this for thousands of random programs.
 """
 
+import contextlib
 import hashlib
 import linecache
+import re
 import signal
 import time
 import traceback
@@ -14,6 +16,7 @@ import numpy as np
 
 import kernelnb
 import kernelnb.language as tl
+from kernelnb.base.errors import CompilationError
 from kernelnb.base.memory import region_of
 from kernelnb.base.targets import find_target
 from kernelnb.interpreter.run import interpret
@@ -21,20 +24,26 @@ from kernelnb.ir.contracts import name_of
 from kernelnb.ir.parser import parse
 from kernelnb.ir.printer import to_text
 from kernelnb.ir.verifier import verify
-from kernelnb.language.frontend.arguments import RunTime
 from kernelnb.passes.pipeline.steps import step_by_step
 from kernelnb.runtime.compiling import Job, standard_passes
-from tests.random_programs import contents
+from tests.random_programs import contents, numpy_tl
+from tests.random_programs.program import FAR
 from tests.support.gpu import run_on_gpu
 
 TARGETS = ("sm_90", "sm_80", "gfx942")
 SECONDS = 30  # of processor time for one program; the clock, which also covers LLVM's workers, allows six times that
+COMPILE_SECONDS = 10  # of processor time, for the front end and all passes
 
 
-def _as_large(description):
-    if isinstance(description, RunTime) and description.type.is_ptr():
-        return replace(description, parameter=replace(description.parameter, large=True))
-    return description
+class Refused(Exception):
+    "The program is ill-formed on purpose, and the compiler said so."
+
+
+@contextlib.contextmanager
+def promptly():
+    start = time.process_time()
+    yield
+    assert (seconds := time.process_time() - start) < COMPILE_SECONDS, f"compiling took {seconds:.0f} s"
 
 
 def passes_of(target):
@@ -47,16 +56,16 @@ def label(step):
     return f"{getattr(step, 'func', step).__module__.removeprefix('kernelnb.').partition('.')[0]}.{name_of(step)}"
 
 
-def stages(kernel, arguments, options, target, large=False):
+def stages(kernel, arguments, options, target):
     "The name of the front end and of each pass that changed the IR, with a function that interprets the IR after it."
     call, target = kernel.describe((), arguments | options), find_target(target)
-    descriptions = tuple(map(_as_large, call.descriptions)) if large else call.descriptions
-    job, before = Job(kernel, descriptions, call.options, target, tuple(passes_of(target))), None
+    job, before = Job(kernel, call.descriptions, call.options, target, tuple(passes_of(target))), None
     regions = [region_of(name, array) for name, array in arguments.items() if isinstance(array, np.ndarray)]
     steps = job.steps()
     for name in ("front end", *map(label, job.passes)):
         try:
-            _, ir = next(steps)
+            with promptly():
+                _, ir = next(steps)
             after = [(op, op.block, op.operands, [v.type for v in op.results], dict(op.attrs)) for op in ir.walk()]
             if changed := after != before:
                 verify(ir)
@@ -77,59 +86,94 @@ def kernel_of(source):
     return kernelnb.jit(namespace["kernel"])
 
 
-def aligned(values, misaligned=False):
-    "A copy of `values` at a multiple of 16 bytes, or one element past one."
-    room = np.empty(values.nbytes + 32, np.uint8)
-    start = -room.ctypes.data % 16 + misaligned * values.itemsize
+def aligned(values, misaligned=False, spare=0):
+    "A copy of `values` at a multiple of 16 bytes, or one element past one, with `spare` untouched bytes before it."
+    room = np.empty(spare + values.nbytes + 32, np.uint8)
+    start = spare + -room.ctypes.data % 16 + misaligned * values.itemsize
     array = room[start : start + values.nbytes].view(values.dtype)
     array[:] = values
     return array
 
 
+def allocate(name, array, programs):
+    "An argument, and the part of it that has contents."
+    values = contents(name, array, array.size * (programs if array.writable and not name.startswith("all") else 1))
+    part = aligned(values, array.misaligned, FAR * array.large)
+    end = part.ctypes.data - part.base.ctypes.data + part.nbytes
+    return part.base[end - part.nbytes - FAR : end].view(part.dtype) if name.endswith("far") else part, part
+
+
 class Trial:
-    "A random program with its arrays, and what the front end's IR makes of them."
+    "A random program with its arrays, and what NumPy makes of them."
 
     def __init__(self, program):
-        self.program, self.kernel, self.arrays = program, kernel_of(program.source), {}
-        for name, array in program.arrays.items():
-            size = array.size * (program.programs if array.writable else 1)
-            self.arrays[name] = self.arrays.get(array.same_as, aligned(contents(name, array, size), array.misaligned))
-        self.initial = {name: self.arrays[name].copy() for name, array in program.arrays.items() if array.writable}
-        self.arguments, self.grid, self.expected = self.arrays | program.scalars, (program.programs,), None
+        self.program, self.kernel, self.grid = program, kernel_of(program.source), (program.grid,)
+        owners = {name: array.same_as or name for name, array in program.arrays.items()}
+        made = {name: allocate(name, program.arrays[name], program.programs) for name in owners.values()}
+        self.arguments = {name: made[owner][0] for name, owner in owners.items()} | program.scalars
+        self.contents = {name: part for name, (_, part) in made.items()}
+        self.initial = {name: part.copy() for name, part in self.contents.items()}
+        large = [name for name, owner in owners.items() if program.arrays[owner].large]
+        try:
+            numpy_tl.evaluate(program.source, self.arguments, program.grid, program.options["num_warps"], large)
+        except numpy_tl.IllFormed as fault:
+            self.expect_refusal(fault)
+        self.expected = {name: part.copy() for name, part in self.contents.items()}
+
+    def expect_refusal(self, fault):
+        try:
+            self.kernel.warmup(**self.arguments, **self.program.options)
+        except CompilationError as error:
+            raise Refused(error.message) from None
+        raise AssertionError(f"the program was accepted, though {fault}")
 
     def launch(self, grid):
         self.kernel[grid](**self.arguments, **self.program.options)
 
+    def launch_on_gpu(self, grid):
+        "Of an array that reaches far, only the two ends are copied."
+        far = {name: self.arguments[name][:1] for name in self.contents if name.endswith("far")}
+
+        def launch(*ends, **arguments):
+            with promptly():
+                self.kernel[grid](**arguments, **self.program.options)
+
+        run_on_gpu(launch, *(self.contents[name] for name in far), **self.arguments | far)
+
     def check(self, name, run):
-        "Run from the initial arrays. The first run sets the standard for the others."
+        "Run from the initial arrays, and compare every one of them."
         for key, values in self.initial.items():
-            self.arrays[key][:] = values
+            self.contents[key][:] = values
         try:
             run(self.grid)
+            for key, expected in self.expected.items():
+                if (wrong := np.flatnonzero(self.contents[key] != expected)).size:
+                    found = f"{key}[{wrong[0]}] is {self.contents[key][wrong[0]]}, not {expected[wrong[0]]}"
+                    raise AssertionError(f"wrong result: {found}; {wrong.size} of {expected.size} differ")
         except Exception as error:
             error.add_note(f"after {name}")
             raise
-        self.expected = self.expected or {key: self.arrays[key].copy() for key in self.initial}
-        for key, expected in self.expected.items():
-            if (wrong := np.flatnonzero(self.arrays[key] != expected)).size:
-                found = f"{key}[{wrong[0]}] is {self.arrays[key][wrong[0]]}, not {expected[wrong[0]]}"
-                error = AssertionError(f"wrong result: {found}; {wrong.size} of {expected.size} differ")
-                error.add_note(f"after {name}")
-                raise error
 
 
 def check_passes(program, target):
-    "Returns the names of the passes that changed the IR."
-    trial, fired = Trial(program), set()
-    for name, run in stages(trial.kernel, trial.arguments, program.options, target, program.large):
-        trial.check(f"{name}, for {target}", run)
+    """Returns the names of the passes that changed the IR.
+
+    Inline assembly has no meaning in the interpreter, nor far offsets before they are widened, so these are simulated.
+    """
+    trial, fired, simulated = Trial(program), set(), re.search("inline_asm|_far", program.source)
+    for name, run in stages(trial.kernel, trial.arguments, program.options, target):
+        if not simulated:
+            trial.check(f"{name}, for {target}", run)
         fired.add(name)
+    if simulated:
+        check_simulator(program, target)
     return fired - {"front end"}
 
 
 def check_simulator(program, target):
     trial = Trial(program)
-    trial.check("front end", trial.launch)
+    with promptly():
+        trial.kernel.compile(**trial.arguments, **program.options, target=target)
     with kernelnb.simulate(target):
         trial.check(f"simulating {target}", trial.launch)
     return set()
@@ -138,8 +182,7 @@ def check_simulator(program, target):
 def check_gpu(program, target):
     "`target` only chose the kind of program: it runs on the chip at hand."
     trial = Trial(program)
-    trial.check("front end", trial.launch)
-    trial.check("the GPU", lambda grid: run_on_gpu(trial.kernel[grid], **trial.arguments, **program.options))
+    trial.check("the GPU", trial.launch_on_gpu)
     return set()
 
 

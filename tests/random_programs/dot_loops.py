@@ -1,13 +1,14 @@
 """Loops of dots in the shapes that people tune, which are what the vendors' passes look for."""
 
+import contextlib
 import math
 
+from .effects import Effects
 from .program import STORED, Array
-from .statements import Statements
-from .writer import along
+from .writer import Index, along, exactly
 
 
-class DotLoops(Statements):
+class DotLoops(Effects):
     "Matmuls, attention and their epilogues."
 
     def heavy_statements(self):
@@ -18,7 +19,9 @@ class DotLoops(Statements):
 
     def dot_loop(self):
         scaled = [self.scaled_matmul] * {"sm_100": 3, "gfx950": 4}.get(self.chip.name, 1) * (not self.decodes)
-        return self.pick(*[self.matmul] * 7, *[self.attention] * (7 if self.chip.has("wgmma") else 2), *scaled)()
+        return self.pick(
+            *[self.crowded] * 4, *[self.matmul] * 7, *[self.attention] * (7 if self.chip.has("wgmma") else 2), *scaled
+        )()
 
     def matmul(self):
         "A loop round a dot, and sometimes round two in a chain, as in attention."
@@ -67,6 +70,54 @@ class DotLoops(Statements):
                 self.emit(f"{total} = {text}")
             self.extras()
         return total
+
+    def looked_up(self, shape, dtype):
+        "An operand whose page, or whose rows, this iteration reads from a table."
+        index, (rows, columns), table = self.scope.indices[-1], shape, self.array("int32", False)
+        steps = Index(f"tl.arange(0, {rows})", 0, rows - 1)
+        entry = index if (paged := self.chance(0.6)) else index * exactly(rows) + steps
+        self.reach(table, entry.high)
+        found = self.let(f"tl.load({table} + {entry})", () if paged else (rows,), "int32")
+        row = Index(f"({found} & 3)", 0, 3) * exactly(rows) + steps if paged else Index(f"({found} & 15)", 0, 15)
+        offsets = Index(along(row.text, 0, 2), 0, row.high) * self.number(columns + self.pick(0, 16))
+        offsets += Index(along(f"tl.arange(0, {columns})", 1, 2), 0, columns - 1)
+        self.reach(name := self.array(dtype, False), offsets.high)
+        return self.let(f"tl.load({name} + {offsets})", shape, dtype, STORED)
+
+    def variant_of(self, operand):
+        "`operand`, or another like it: looked up, converted from bytes, or scaled by a small load."
+        shape, dtype = operand.shape, operand.dtype
+        match self.pick("same", "same", "same", "looked up", "looked up", "bytes", "scaled"):
+            case "looked up":
+                return self.looked_up(shape, dtype)
+            case "bytes":
+                return self.let(f"{self.load(shape, 'int8')}.to(tl.{dtype})", shape, dtype, STORED)
+            case "scaled":
+                axis = self.pick(0, 1)
+                scales = along(self.load((shape[axis],), dtype).text, axis, 2)
+                return self.let(f"{operand} * {scales}", shape, dtype, operand.bound * STORED)
+        return operand
+
+    def crowded(self):
+        "A loop as libraries write them: several dots, a branch, small loads, and a state that is read as it grows."
+        kind, rows, (columns, _, inner) = self.pick("float16", "bfloat16"), self.rows(), self.sizes
+        totals = [self.variable((rows, columns), "float32", zero=not self.rough(0.2)) for _ in range(self.pick(1, 2))]
+        axis = self.pick(0, 1)
+        loads = ((rows, inner), kind), ((inner, columns), kind), (((rows, columns)[axis],), "float32")
+        with self.looping(*loads) as (*streams, bias):
+            operands = [self.let(each.text, each.shape, kind, STORED) for each in streams]
+            if self.chance(0.25):
+                state = self.cast(self.fitted(totals[0], STORED), kind)
+                text, bound = self.product(state, self.load((columns, columns), kind))
+                self.keep(self.let(text, state.shape, "float32", bound), self.scope.indices[-1])
+            for total in totals:
+                with self.block(f"if {self.condition()}:") if self.chance(0.2) else contextlib.nullcontext():
+                    text, bound = self.product(*map(self.variant_of, operands), total)
+                    self.emit(f"{total} = {text}" if self.spend(total, bound) else f"{total} = -{total}")
+                if self.chance(0.4) and self.spend(total, STORED):
+                    self.emit(f"{total} += {along(bias.text, axis, 2)}")
+            self.extras()
+        return totals[-1]
 
     def scaled_matmul(self):
         "A loop round a `dot_scaled`, whose operands and scales all move on."
@@ -121,6 +172,8 @@ class DotLoops(Statements):
         self.emit(f"tl.store({name} + {row} * {pitch} + {column}, {tile}{self.pick('', f', mask={row} < {height}')})")
 
     def tuned_kernel(self):
+        if self.trick(0.4):
+            self.draw()
         if self.chance(0.15):
             return self.nest()
         total = self.dot_loop()

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from .accesses import Accesses
+from .indices import LEAST, MOST
 from .program import EXACT, STORED
 from .writer import LARGEST, NUMBERS, TOTAL, along
 
@@ -45,6 +46,8 @@ class Expressions(Accesses):
             return self.cast(self.let((stream := self.pick(*streams)).text, shape, stream.dtype, STORED), dtype)
         if (known := [tile for tile in self.scope.tiles if tile.shape == shape]) and self.chance(0.6):
             return self.cast(self.pick(*known), dtype)
+        if self.trick(0.15):
+            return self.cast(self.overflowing(shape), dtype)
         if self.chance(0.7):
             return self.cast(self.load(shape, "int8" if dtype == "int1" else dtype), dtype)
         if self.chance(0.5):
@@ -56,6 +59,15 @@ class Expressions(Accesses):
             dtype,
             5,
         )
+
+    def overflowing(self, shape):
+        "Integers from the whole range of int32, and then perhaps an op whose result shows whether they wrapped."
+        steps = [along(f"tl.arange(0, {size})", axis, len(shape)) for axis, size in enumerate(shape)]
+        key = f"({' + '.join([self.pick(*self.scope.indices).text, *steps])})"
+        wide = self.hash(key) if self.chance(0.6) else f"({key} {self.pick('+', '-', '*')} {self.extreme()})"
+        divisor = self.argument(self.pick(3, 7, 48, -5, 2**30 + 1, MOST, LEAST))
+        forms = "{}", "{} >> 20", "tl.abs({})", "tl.where({} < 0, 3, 1)", "tl.maximum({}, 2)"
+        return self.let(self.pick(*forms, f"{{}} // {divisor}", f"{{}} % {divisor}").format(wide), shape, "int32")
 
     def value(self, shape, dtype, depth):
         if depth <= 0 or self.chance(0.15):
@@ -107,7 +119,12 @@ class Expressions(Accesses):
         return self.divided(self.value(shape, dtype, depth))
 
     def divided(self, tile):
-        "Division by a power of two, which is exact however it is done."
+        "A division whose quotient is a whole number, and so must be exact."
+        if self.trick(0.8):
+            tile, odd = self.fitted(tile, 2**16), self.pick(41, 47, 55, 61)
+            varying = f"(({self.smaller(tile.shape, 'int32', 0)} & 6) + {odd})"
+            divisor = self.pick(f"{odd}.0", *(f"{whole}.to(tl.float32)" for whole in (self.argument(odd), varying)))
+            return self.let(f"{tile} * {divisor} / {divisor}", tile.shape, tile.dtype, tile.bound)
         tile, power = self.fitted(tile, TOTAL), self.smaller(tile.shape, "int32", 0)
         divisor = self.pick("2.0", *[f"(1 << ({power} & 1)).to(tl.float32)"] * 2)
         return self.let(f"{tile} * 2 / {divisor}", tile.shape, tile.dtype, 2 * tile.bound)
@@ -119,6 +136,8 @@ class Expressions(Accesses):
             if dtype in EXACT
             else ["~{}", "{} // 4", "{} % 8", "{} // 3", "{} * 8 + 3", "{} >> 2", "{} << 3", "{} & 6"]
         )
+        if dtype in ("int32", "int64") and self.trick(0.4):
+            forms = [f"{{}} {symbol} {self.argument(self.pick(1, 3, 7, 48, -5, MOST))}" for symbol in ("//", "%")]
         value = self.value(shape, dtype, depth)
         return self.let(f"({self.pick(*forms).format(value)}).to(tl.{dtype})", shape, dtype, value.bound)
 

@@ -2,15 +2,18 @@
 
     python -m tests.random_programs.long_run passes 0 10000                # seeds 0 to 9999, taking the targets in turn
     python -m tests.random_programs.long_run ptx 0 1000                    # in the PTX simulator; `amdgcn` is the other
-    python -m tests.random_programs.long_run gpu 0 1000                    # on the GPU at hand
+    python -m tests.random_programs.long_run gpu 0 1000 --processes 16     # on the GPU at hand
     python -m tests.random_programs.long_run passes 17 18 --shrink
 
+Each program is compared with its NumPy evaluation. With `--processes`, a crash or a hang fails one seed and no more.
 With `--record FILE`, runs add up in that file. No seed counts twice, but `--again` reruns those that failed.
 The exit status is 1 if a program failed, or if a pass fired in under 1% of 2,000 programs or more.
 """
 
 import argparse
+import functools
 import gc
+import itertools
 import json
 import math
 import random
@@ -24,6 +27,7 @@ from kernelnb.base.errors import OutOfResources
 from kernelnb.base.targets import find_target
 from tests.random_programs import generate
 from tests.random_programs.differential import (
+    Refused,
     check_gpu,
     check_passes,
     check_simulator,
@@ -34,6 +38,7 @@ from tests.random_programs.differential import (
     shrink,
     signature,
 )
+from tests.random_programs.workers import share
 
 SHARES = {  # chips with more passes of their own get more of the programs
     "passes": dict(sm_90=9, sm_100=6, sm_80=2, gfx950=5, gfx942=3, gfx1100=1),
@@ -43,6 +48,7 @@ SHARES = {  # chips with more passes of their own get more of the programs
 }
 ONLY_LOOK = {"passes.record_stages", "amd.check_shared_limit"}  # one reports and one refuses; neither rewrites the IR
 LONG, RARE = 2000, 0.01
+PATIENCE, GPU_PATIENCE = 240, 40  # the seconds after which a process is taken to have hung
 
 
 def in_turn(mode):
@@ -53,29 +59,40 @@ def rewriting_passes(targets):
     return sorted({label(step) for target in targets for step in passes_of(find_target(target))} - ONLY_LOOK)
 
 
-def run(mode, seeds, targets, shrinking=False, minutes=math.inf):
-    "Check a program for each seed. Only those that agree add to the counts."
+def verdict(check, targets, shrinking, seed):
+    "The passes that fired if the program agrees, or the word `refused`, or an error that describes the failure."
+    program = generate(random.Random(seed), target := targets[seed % len(targets)])
+    if isinstance(result := outcome(check, program, target), OutOfResources | Refused):
+        return "refused"
+    if not isinstance(result, Exception):
+        return result
+    story = [f"{signature(result)} {str(result).partition(chr(10))[0][:200]}\n"]
+    if shrinking:
+        story.append(f"{(small := shrink(check, program, target))}\n")
+        story += traceback.format_exception(failure(check, small, target) or result, limit=-3)
+    return AssertionError("".join(story).rstrip())
+
+
+def run(mode, seeds, targets, shrinking=False, minutes=math.inf, processes=0):
+    "Check a program for each seed, until the time is up. Only those that agree add to the counts."
     check = dict(passes=check_passes, gpu=check_gpu).get(mode, check_simulator)
-    deadline = time.monotonic() + 60 * minutes
-    fired = Counter(dict.fromkeys(rewriting_passes(targets) if mode == "passes" else (), 0))
-    agreed, refused, failed, seen = Counter(), [], [], set()
-    for seed in seeds:
-        if time.monotonic() > deadline:
-            break
-        program = generate(random.Random(seed), target := targets[seed % len(targets)])
-        if isinstance(result := outcome(check, program, target), OutOfResources):
+    judge, start = functools.partial(verdict, check, targets, shrinking), time.monotonic()
+    passes = rewriting_passes(targets)  # this also imports the back ends, before any fork
+    fired, agreed, refused, failed = Counter(dict.fromkeys(passes if mode == "passes" else (), 0)), Counter(), [], []
+    seeds = itertools.takewhile(lambda _: time.monotonic() < start + 60 * minutes, seeds)
+    patience = GPU_PATIENCE if mode == "gpu" else PATIENCE
+    for seed, result in share(judge, seeds, processes, patience) if processes else ((n, judge(n)) for n in seeds):
+        target = targets[seed % len(targets)]
+        if result == "refused":
             refused.append(seed)
         elif isinstance(result, Exception):
             failed.append(seed)
-            print(f"seed {seed} {target}: {signature(result)} {str(result).partition(chr(10))[0][:200]}", flush=True)
-            if shrinking and signature(result) not in seen:
-                seen.add(signature(result))
-                print(small := shrink(check, program, target))
-                print(*traceback.format_exception(failure(check, small, target), limit=-3), sep="", flush=True)
+            print(f"seed {seed} {target}: {result}", flush=True)
         else:
             agreed[target] += 1
             fired.update(result)
-    return dict(agreed=agreed, refused=refused, failed=failed, fired=fired)
+    seconds = round(time.monotonic() - start)
+    return dict(agreed=agreed, refused=sorted(refused), failed=sorted(failed), fired=fired, seconds=seconds)
 
 
 def total(runs):
@@ -98,7 +115,8 @@ def report(result):
     "Print the counts, and say whether anything is wrong."
     print(*(f"{count:7} {name}" for name, count in result["fired"].most_common()), sep="\n")
     print(f"{result['agreed'].total()} programs agreed: {dict(result['agreed'])}")
-    print(f"{len(result['refused'])} were refused for lack of memory, and {len(result['failed'])} failed")
+    print(f"{len(result['refused'])} were refused, for lack of memory or as ill-formed on purpose")
+    print(f"{len(result['failed'])} failed: {result['failed']}")
     if rare := rare_passes(result):
         print(f"fired in under {RARE:.0%} of the programs: {', '.join(rare)}")
     return bool(rare or result["failed"])
@@ -110,24 +128,28 @@ def main(arguments=None):
     parser.add_argument("first", type=int)
     parser.add_argument("stop", type=int)
     parser.add_argument("targets", nargs="*", help="in place of the mode's own")
-    parser.add_argument("--shrink", action="store_true", help="print a small program for each kind of failure")
-    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
+    parser.add_argument("--shrink", action="store_true", help="print a small program for each failure")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no program after this long")
+    parser.add_argument("--processes", type=int, default=0, help="share the seeds among this many")
     parser.add_argument("--record", type=Path, help="add this run to a JSON file, and report the sum")
     parser.add_argument("--again", action="store_true", help="run only the seeds that the record has as failed")
     parser.add_argument("--commit", help="what to record as the commit, where there is no git to ask")
     options = parser.parse_args(arguments)
     record = json.loads(options.record.read_text()) if options.record and options.record.exists() else {}
     runs, seeds = record.setdefault(options.mode, []), range(options.first, options.stop)
-    if options.record and (options.targets or options.minutes < math.inf):
-        parser.error("a recorded run takes all its seeds, on the mode's own targets")
+    if options.record and (options.targets or options.again and options.minutes < math.inf):
+        parser.error("a recorded run takes the mode's own targets, and with `--again` all its seeds")
     if options.again:
         seeds = [seed for seed in total(runs)["failed"] if seed in seeds]
     elif any(not each["again"] and each["seeds"][0] < seeds.stop and seeds.start < each["seeds"][1] for each in runs):
         parser.error("the record already counts some of these seeds")
     describe = ["git", "describe", "--always", "--dirty"]
     commit = options.record and (options.commit or subprocess.check_output(describe, text=True).strip())
-    result = run(options.mode, seeds, options.targets or in_turn(options.mode), options.shrink, options.minutes)
-    listed = seeds if options.again else [options.first, options.stop]
+    targets = options.targets or in_turn(options.mode)
+    result = run(options.mode, seeds, targets, options.shrink, options.minutes, options.processes)
+    count = result["agreed"].total() + len(result["refused"]) + len(result["failed"])
+    print(f"{count} programs were run in {result['seconds']} s")
+    listed = seeds if options.again else [options.first, options.first + count]
     runs.append(dict(commit=commit, seeds=listed, again=options.again, **result))
     if options.record:
         lines = (f'"{mode}": [\n' + ",\n".join(map(json.dumps, each)) + "\n]" for mode, each in record.items())

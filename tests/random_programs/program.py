@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import kernelnb.language as tl
+from . import numpy_tl
 
 EXACT = {"float32": 2**24, "float64": 2**24, "float16": 2**11, "bfloat16": 2**8, "float8e4nv": 2**4, "float8e5": 2**3}
 STORED = 7  # the bound on floats in arrays
+FAR = 2**31  # the elements that come before the contents of an array whose name ends in `far`
+FLAGS = "misaligned", "large"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Line:
     simpler: str | None = None  # what a shrinker may put in its place
     essential: bool = False  # without it, programs would race
 
+    @property
+    def moves_pointer(self):
+        return self.essential and not self.text.startswith("pid =")
+
 
 @dataclass
 class Array:
@@ -26,6 +32,7 @@ class Array:
     writable: bool
     size: int = 1  # for each program, if it is writable
     misaligned: bool = False
+    large: bool = False  # it is cut from 2 GiB of storage, of which no more is touched
     same_as: str | None = None  # another name for that array
     by_rows: bool = False  # the accesses themselves keep the programs apart, so the pointer is not moved
 
@@ -35,9 +42,9 @@ class Program:
     lines: tuple[Line, ...]
     arrays: dict[str, Array]
     scalars: dict[str, int]
-    programs: int
+    programs: int  # the values of `pid`
+    grid: int  # as many blocks, unless each works until no `pid` is left
     options: dict[str, int]
-    large: bool = False  # compile as if the arrays needed 64-bit offsets
 
     @property
     def source(self):
@@ -45,40 +52,43 @@ class Program:
         return "\n".join([f"def kernel({', '.join([*self.arrays, *self.scalars])}):", *body, ""])
 
     def without_unused_arguments(self):
-        used = set(re.findall(r"\w+", " ".join(line.text for line in self.lines if not line.essential)))
+        used = set(re.findall(r"\w+", " ".join(line.text for line in self.lines if not line.moves_pointer)))
         used |= {array.same_as for name, array in self.arrays.items() if name in used}
         arrays, scalars = (
             {name: item for name, item in items.items() if name in used} for items in (self.arrays, self.scalars)
         )
-        lines = tuple(line for line in self.lines if not line.essential or line.text.split()[0] in used)
+        lines = tuple(line for line in self.lines if not line.moves_pointer or line.text.split()[0] in used)
         return replace(self, lines=lines, arrays=arrays, scalars=scalars)
 
     def __repr__(self):
         "The form that `parse_program` reads."
         sizes = {name: array.size for name, array in self.arrays.items()}
-        misaligned = [name for name, array in self.arrays.items() if array.misaligned]
-        launch = dict(programs=self.programs, **self.options, large=self.large, sizes=sizes, misaligned=misaligned)
+        flags = {flag: [name for name, array in self.arrays.items() if getattr(array, flag)] for flag in FLAGS}
+        launch = dict(programs=self.programs, grid=self.grid, **self.options, sizes=sizes, **flags)
         return f"{self.source}# {launch}"
 
 
 def parse_program(text):
-    "The inverse of `repr`. An argument's name says what it is: `r_int8` is read, `w_int8` written, and `n_3` is -3."
+    """The inverse of `repr`. An argument's name says what it is.
+
+    `r_int8` is read, `w_int8` is written in slabs, `all_int32` is updated by all programs, and `n_3` is -3.
+    """
     header, *body, comment = text.strip().splitlines()
     options, arrays = ast.literal_eval(comment[2:]), {}
+    flags = [options.pop(flag) for flag in FLAGS]
     for name, size in options.pop("sizes").items():
         same_as = name.removesuffix("_too") if name.endswith("_too") else None
-        arrays[name] = Array(name.split("_")[1], name[0] != "r", size, name in options["misaligned"], same_as)
+        arrays[name] = Array(name.split("_")[1], name[0] != "r", size, *(name in names for names in flags), same_as)
     scalars = {name: int(name[1:].replace("_", "-")) for name in re.findall(r"\bn_?\d+", header)}
     lines = tuple(Line((len(line) - len(line.lstrip())) // 4, line.strip()) for line in body)
-    programs, large, _ = options.pop("programs"), options.pop("large", False), options.pop("misaligned")
-    return Program(lines, arrays, scalars, programs, options, large)
+    return Program(lines, arrays, scalars, options.pop("programs"), options.pop("grid"), options)
 
 
 def contents(name, array, size):
-    "What an array holds at the start: small whole numbers, unless its name says `scales` or `bytes`."
+    "What an array holds at the start: small whole numbers, unless its name says otherwise."
     usual = 0 if array.dtype[0] == "u" else -STORED, STORED
-    low, high = {"scales": (128, 129), "bytes": (0, 255)}.get(name.rpartition("_")[2], usual)
+    low, high = {"scales": (128, 129), "bytes": (0, 255), "zeros": (0, 0)}.get(name.rpartition("_")[2], usual)
     values = np.random.default_rng(list(name.encode())).integers(
         low, high + 1, size, np.int8 if high < 128 else np.uint8
     )
-    return (values.astype(np.float32) if array.dtype in EXACT else values).astype(getattr(tl, array.dtype).numpy)
+    return (values.astype(np.float32) if array.dtype in EXACT else values).astype(getattr(numpy_tl, array.dtype))

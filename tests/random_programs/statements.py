@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 from .expressions import Expressions
+from .indices import MOST
 from .program import EXACT, STORED, Array
 from .writer import NUMBERS, TOTAL, Index, Tile, along, exactly
 
@@ -86,6 +87,7 @@ class Statements(Expressions):
         index, iterations, step = self.fresh("i"), self.pick(3, 4, 5, 2, 1, 0, 6, 7), self.pick(1, 1, 1, 16, 3, -1, -2)
         iterations = min(iterations, 3) if flatten or self.scope.iterations > 1 else iterations
         start, outer = self.pick(0, 0, 0, 2) + (iterations * -step if step < 0 else 0), self.pick(*self.scope.indices)
+        start += (MOST - 8 - max(start, start + iterations * step)) * self.trick(0.06)
         stop = self.number(start + iterations * step - self.pick(0, step // 2 if step > 0 else 0))
         if step == 1 and outer.high < 4 and self.chance(0.1 if self.polished else 0.25):
             stop, iterations = stop + outer, iterations + outer.high
@@ -148,12 +150,20 @@ class Statements(Expressions):
                 self.emit(f"{total} = tl.maximum({total}, tl.max({tile}, {axis}))")
             elif self.spend(total, STORED * shape[axis]):
                 sign = f" * tl.where({self.smaller(rest, 'int1', 0)}, 1, -1).to(tl.{dtype})" if form == "scaled" else ""
+                tile = self.cancelling(tile, axis) if dtype == "float32" and self.trick(0.8) else tile
                 self.emit(f"{total} = {total}{sign} + tl.sum({tile}, {axis})")
             self.extras()
         if form == "online":
             self.emit(f"{total} = {total} * 64 + {top}")
         self.scope.tiles.append(total)
         return total
+
+    def cancelling(self, tile, axis):
+        "The same sums along `axis`, exact in any order; but no element can be added to its like without rounding."
+        size = tile.shape[axis]
+        at, big = along(f"tl.arange(0, {size})", axis, len(tile.shape)), 3.0 * 2**22
+        spikes = f"tl.where({at} == 0, {big}, 0.0) - tl.where({at} == {self.pick(size // 2, size - 1)}, {big}, 0.0)"
+        return self.let(f"{tile} + {spikes}", tile.shape, tile.dtype, tile.bound)
 
     def spin(self):
         counter, limit = self.fresh("c"), self.number(self.pick(2, 3, 0, 1))
@@ -167,10 +177,13 @@ class Statements(Expressions):
     def heavy_statements(self):
         return []
 
+    def tricks(self):
+        raise NotImplementedError
+
     def statement(self):
         simple = [self.assign, self.update, self.update, self.store]
         nested = (
-            [self.loop, self.loop, self.running, self.branch, self.spin]
+            [self.loop, self.loop, self.running, self.branch, self.spin, *[self.running] * self.tricky]
             if self.depth < 3 and len(self.lines) < 50
             else []
         )
@@ -178,6 +191,8 @@ class Statements(Expressions):
         self.pick(*simple, *nested, *heavy)()
 
     def extras(self):
+        if self.trick(0.1):
+            self.pick(*self.tricks())()
         if self.rough(0.15 if self.tidy else 0.25):
             self.statement()
 

@@ -1,7 +1,10 @@
 """Random kernels mean the same after every pass, and in the simulators. `long_run.py` is the long mode."""
 
 import json
+import os
 import random
+import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,8 +16,16 @@ from kernelnb.base import targets
 from kernelnb.base.errors import OutOfResources
 from kernelnb.ir import ops
 from kernelnb.passes import common
-from tests.random_programs import generate, long_run, parse_program
-from tests.random_programs.differential import TARGETS, check_gpu, check_passes, check_simulator, failure, shrink
+from tests.random_programs import generate, long_run, numpy_tl, parse_program, workers
+from tests.random_programs.differential import (
+    TARGETS,
+    Refused,
+    check_gpu,
+    check_passes,
+    check_simulator,
+    failure,
+    shrink,
+)
 
 choices = st.randoms(use_true_random=False)
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -24,7 +35,7 @@ FOUND = sorted((Path(__file__).parent / "found").glob("*.txt"))
 def check_if_it_fits(check, choices, target):
     try:
         check(generate(choices, target), target)
-    except OutOfResources:
+    except (OutOfResources, Refused):
         reject()
 
 
@@ -86,6 +97,19 @@ def test_long_runs_add_up_and_find_rare_passes(tmp_path, monkeypatch):
         status("5", "7")
     monkeypatch.setattr(long_run, "LONG", 5)
     assert status("6", "7") and "passes.merge_waits" in long_run.rare_passes(result)
+
+
+def test_a_run_outlives_workers_that_crash_or_hang():
+    def work(seed):
+        return os._exit(3) if seed == 1 else time.sleep(60) if seed == 2 else 10 * seed
+
+    results = dict(workers.share(work, range(6), 2, patience=2))
+    assert "status 3" in str(results.pop(1)) and isinstance(results.pop(2), TimeoutError)
+    assert results == {0: 0, 3: 30, 4: 40, 5: 50}
+
+
+def test_the_numpy_evaluation_is_independent():
+    assert not re.search(r"^\s*(from|import) (kernelnb|tests|\.)", Path(numpy_tl.__file__).read_text(), re.M)
 
 
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)

@@ -67,6 +67,9 @@ class Writer:
         self.shuffles = not self.has_dots and self.chance(0.4 if chip.vendor == "amd" else 0.15)
         self.tidy = self.tuned or self.chance(0.8 if self.shuffles else 0.2)  # aligned and affine
         self.warps = self.vary(self.pick(4, 8, 8) if self.tuned and chip.has("wgmma") else self.pick(4, 4, 8), 4, 1, 2)
+        self.tricky = self.chance(0.5)  # it has some of what a pass might assume never happens
+        self.large = self.chance(0.2 if self.tricky else 0.04)  # some arrays are cut from 2 GiB of storage
+        self.shares_work = self.tricky and self.chance(0.25 if self.tuned else 0.08)  # blocks draw their `pid`
         self.programs = self.pick(1, 1, 2, 2, 3, 4 if self.tidy else 1)
         self.scope = Scope(indices=[Index("pid", 0, self.programs - 1)])
         sizes = (16, 32, 32, 64, 64) if self.has_dots else (1, 2, 4, 8, 16, 16, 32, 32, 64, 128)
@@ -85,6 +88,10 @@ class Writer:
     def odd(self, probability):
         "Whether to do something that stands in the way of the fast paths."
         return self.rough(probability / 40 if self.tidy else probability)
+
+    def trick(self, probability):
+        "Whether to do something that is legal, but that a pass might assume never happens."
+        return self.tricky and self.chance(probability / 3 if self.tuned else probability)
 
     def vary(self, usual, *others):
         return self.pick(usual, *others) if self.odd(1) else usual
@@ -105,8 +112,9 @@ class Writer:
 
     def number(self, value):
         "`value`, as a constant or as an argument."
-        if self.chance(0.4):
-            return exactly(value)
+        return exactly(value) if self.chance(0.4) else self.argument(value)
+
+    def argument(self, value):
         self.scalars[name := f"n{value}".replace("-", "_")] = value
         return Index(name, value, value)
 
@@ -117,7 +125,7 @@ class Writer:
     def array(self, dtype, writable, holding=None):
         name = f"{'w' if writable else 'r'}_{dtype}" + (f"_{holding}" if holding else "")
         if name not in self.arrays:
-            self.arrays[name] = Array(dtype, writable, misaligned=self.odd(0.1))
+            self.arrays[name] = Array(dtype, writable, misaligned=self.odd(0.1), large=self.large and self.chance(0.6))
         if writable and self.chance(0.2):
             self.arrays.setdefault(f"{name}_too", Array(dtype, True, same_as=name))
             return f"{name}_too"
