@@ -89,7 +89,8 @@ def _operator(function, unwraps, reflected=False, weak=True):
         x, y = _alike(*(operands := (x, y)[:: -1 if reflected else 1]), weak)
         result = function(x.data, y.data)
         if unwraps and x.dtype in (int32, int64):
-            return Tensor(result, None, function(x.unwrapped.astype(int64), y.unwrapped.astype(int64)), operands)
+            unwrapped = (_tensor(operand).unwrapped.astype(int64) for operand in operands)
+            return Tensor(result, None, function(*unwrapped), operands)
         return Tensor(result)
 
     return method
