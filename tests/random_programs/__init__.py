@@ -63,6 +63,8 @@ def whole_kernel(writer):
 def generate(random, target):
     "A program made from the choices of `random`, Hypothesis's or Python's."
     writer = DotLoops(random, find_target(target))
+    if writer.chance(0.2):
+        writer.look_up()
     if writer.tuned:
         writer.tuned_kernel()
     elif writer.shuffles:

@@ -71,6 +71,8 @@ class Accesses(Indices):
             at = replace(at, text=along(at.text, axis, len(shape)))
             offsets += at * stride
             limit = self.number(self.vary(at.high // 16 * 16 or size, at.high, at.high // 2 + 1, at.high + 1))
+            if self.chance(0.15):
+                limit += self.scope.indices[-1] * self.number(self.pick(16, -16, 1))
             bounds.append(
                 self.vary(
                     f"{at} < {limit}",

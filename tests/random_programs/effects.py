@@ -16,7 +16,7 @@ class Effects(Statements):
     "Statements whose meaning a pass must not take for granted."
 
     def tricks(self):
-        made = [self.draw, self.draw, self.in_place, self.narrow_atomic]
+        made = [self.draw, self.look_up, self.in_place, self.narrow_atomic]
         made += [self.assembly] * 2 * (self.chip.vendor == "nvidia") + [self.far_access] * 3 * self.large
         return made + [self.too_few_pointers] * self.chance(0.15)
 
@@ -27,6 +27,12 @@ class Effects(Statements):
         "A number from the program's own counter, for later loops and addresses to depend on."
         drawn = self.let(self.take_number(self.array("int32", True, "zeros")), (), "int32")
         self.scope.indices.append(Index(f"({drawn} & 3)", 0, 3))
+
+    def look_up(self):
+        "A number from a table, as the start of a sequence is. The compiler knows nothing of its range."
+        index = self.scope.indices[-1]
+        self.reach(table := self.array("int32", False, "small"), index.high)
+        self.scope.indices.append(Index(self.let(f"tl.load({table} + {index})", (), "int32").text, 0, 3))
 
     def in_place(self):
         "Update a window that names addresses more than once. Every copy of an element stores the same value."

@@ -87,7 +87,9 @@ def parse_program(text):
 def contents(name, array, size):
     "What an array holds at the start: small whole numbers, unless its name says otherwise."
     usual = 0 if array.dtype[0] == "u" else -STORED, STORED
-    low, high = {"scales": (128, 129), "bytes": (0, 255), "zeros": (0, 0)}.get(name.rpartition("_")[2], usual)
+    low, high = {"scales": (128, 129), "bytes": (0, 255), "zeros": (0, 0), "small": (0, 3)}.get(
+        name.rpartition("_")[2], usual
+    )
     values = np.random.default_rng(list(name.encode())).integers(
         low, high + 1, size, np.int8 if high < 128 else np.uint8
     )
