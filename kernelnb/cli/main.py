@@ -60,11 +60,14 @@ def _compile(options: argparse.Namespace) -> int:
     _make_folder(options.output)
     for name, compiled in compile_script(options.file, target, options.kernel, options.signature, chosen):
         print(f"{name} for {target}: {summary(compiled)}")
-        for path in write_stages(compiled, options.output / name):
-            print(f"  wrote {path}")
-        if options.html:
-            compiled.view().save(path := options.output / f"{name}.html")
-            print(f"  wrote {path}")
+        try:
+            for path in write_stages(compiled, options.output / name):
+                print(f"  wrote {path}")
+            if options.html:
+                compiled.view().save(path := options.output / f"{name}.html")
+                print(f"  wrote {path}")
+        except OSError as error:
+            raise KernelError(f"cannot write the output: {error}") from None
     return 0
 
 
