@@ -220,8 +220,12 @@ class PtxWarp(Paths):
         "The active lanes signal. What the others have done since they all last met is no part of it."
         if silent := self.busy & self.alive & ~self.active:
             postpone(self.block.shared, self.agent, numbers_of(silent))
+        fenced = self.just_fenced
         super().release(clock)
         self.busy = silent
+        if fenced and silent:  # their accesses have moved to the present, and the fence still covers them
+            self.clock[self.agent.index - len(self.block.cluster_warps)] = self.clock[self.agent.index]
+            self.just_fenced = True
 
     def engine_access(self, agent: Agent) -> Access:
         "An access that `agent` makes on this warp's orders."
