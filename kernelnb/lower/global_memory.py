@@ -8,6 +8,7 @@ __all__ = ['LONG_ARITHMETIC', 'GLOBAL_MEMORY', 'widened', 'count_below', 'window
 
 # %% ../../nbs/lower/09_global_memory.ipynb #c0f97d0e
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,9 @@ def count_below(low: Lowering, limit: Value | None, offset: Value, most: int) ->
     code = low.code
     type = "i32" if all(value.type.element is int32 for value in (limit or offset, offset)) else "i64"
     first, stop = widened(low, offset, type), widened(low, limit, type) if limit else code.constant(0, type)
+    known = constant_of(limit) if limit else 0, constant_of(offset)
+    if None not in known:
+        return code.constant(min(max(known[0] - known[1], 0), most))
     distance = code.call(type, "llvm.smax", stop, first) - first
     return code.resize(code.call(type, "llvm.umin", distance, code.constant(most, type)), "i32")
 
@@ -45,13 +49,17 @@ def window_bounds(low: Lowering, window: Op, layout: Layout) -> Callable[[int], 
         for axis in axes:
             limit = window.group("sizes")[axis] if predicate == "sgt" else None
             count = count_below(low, limit, window.group("offsets")[axis], shape[axis])
-            own = linear(low.thread, [coordinate(shape, axis, basis) for basis in layout.threads])
-            tests.append((predicate, count - own, axis))
+            bases = [coordinate(shape, axis, basis) for basis in layout.threads]
+            tests.append((predicate, count, linear(low.thread, bases), functools.reduce(operator.or_, bases), axis))
 
     def inside(flat: int) -> Register:
         result = low.true
-        for predicate, count, axis in tests:
-            result &= code.compare(predicate, count, coordinate(shape, axis, flat))
+        for predicate, count, own, farthest, axis in tests:
+            at = coordinate(shape, axis, flat)
+            if count.number is None or at < count.number <= at + farthest:
+                result &= code.compare(predicate, count - own, at)
+            else:
+                result &= int((count.number > at) == (predicate == "sgt"))
         return result
 
     return inside
@@ -159,6 +167,8 @@ def lower_load(low: Lowering, op: Op) -> Sequence[Tile]:
     layout = layout_of(op.result, low.kernel)
     held, low.code.movable = fallbacks(low, op, layout), op.attrs.get("lazy", False)
     for run in runs(low, op, layout, run_width(op, layout)):
+        if run.active.number == 0:
+            continue
         words = low.load_global(op, run.address, run.active, pack([held[flat] for flat in run.flats]))
         held.update(zip(run.flats, unpack(words, llvm_type(op.result.type))))
     low.code.movable = False
@@ -171,7 +181,7 @@ def lower_store(low: Lowering, op: Op) -> None:
     held, owner = spread(low, op["value"], layout), is_owner(low, layout)
 
     def write(part: list[Run]) -> None:
-        for run in part:
+        for run in (run for run in part if run.active.number != 0):
             low.store_global(op, run.address, run.active & owner, pack([held[flat] for flat in run.flats]))
 
     for reached, part in row_parts(low, op, layout, list(runs(low, op, layout, run_width(op, layout)))):

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from ..analysis.affine import REARRANGEMENTS, index, rearranged
 from ..analysis.polynomials import Polynomial, index_along
 from ..analysis.ranges import is_index_type, range_of_type
+from ..base.types import integer_type
 from ..ir import ops
-from ..ir.builder import constant_of
+from ..ir.builder import constant_of, fitted
 from ..ir.core import Op, Value
 from ..layout.bits import table
 from ..layout.linear import coordinate
 from .arithmetic import ARITHMETIC, representatives
-from .emitter import Register
+from .emitter import Register, bits_of
 from .lowering import Lowering, Rules, Tile, linear, llvm_type
 
 # %% ../../nbs/lower/13_masks.ipynb #92d2de55
@@ -71,11 +72,17 @@ FARTHEST, FEWEST_REGISTERS = 1 << 24, 4
 _PREDICATES = {ops.LT: "sgt", ops.LE: "sge", ops.EQ: "eq", ops.NE: "ne"}  # with the operands swapped
 
 
+def _signed(constant: Register) -> int:
+    return int(fitted(constant.number, integer_type(bits_of(constant.type))))
+
+
 def _gap(small: Register, big: Register) -> Register:
     "`big - small` as 32 bits, clamped to `FARTHEST` either way."
     code, type = small.code, small.type
     if (small.name, type) == (big.name, big.type):
         return code.constant(0)
+    if small.number is not None and big.number is not None:
+        return code.constant(max(min(_signed(big) - _signed(small), FARTHEST), -FARTHEST))
     top, most = code.call(type, "llvm.smax", small, big), code.constant(FARTHEST, type)
     above, below = (code.resize(code.call(type, "llvm.umin", top - each, most), "i32") for each in (small, big))
     return above - below
@@ -90,9 +97,20 @@ def lower_comparison(low: Lowering, op: Op) -> Sequence[Tile] | None:
     slopes = {axis: (left.slope - right.slope).terms.get((index_along(axis),), 0) for axis in range(len(layout.shape))}
     if sum(abs(slope) * layout.shape[axis] for axis, slope in slopes.items()) >= FARTHEST:
         return ARITHMETIC[op.kind](low, op)
-    room = _gap(left.first, right.first)
+    room = gap = _gap(left.first, right.first)
+    moves = [
+        sum(slope * coordinate(layout.shape, axis, basis) for axis, slope in slopes.items()) for basis in layout.threads
+    ]
     for axis, slope in slopes.items():
         room -= linear(low.thread, [coordinate(layout.shape, axis, basis) for basis in layout.threads]) * slope
+
+    def compare(flat: int) -> Register:
+        step = sum(slope * coordinate(layout.shape, axis, flat) for axis, slope in slopes.items())
+        if gap.number is not None:  # then all threads may have the same answer
+            most, least = (_signed(gap) - step - sum(pick(move, 0) for move in moves) for pick in (min, max))
+            if least > 0 or most < 0:
+                return low.code.constant(op.kind is ops.NE or (least > 0 and op.kind is not ops.EQ), "i1")
+        return low.code.compare(_PREDICATES[op.kind], room, step)
+
     flats = table(layout.registers)
-    steps = [sum(slope * coordinate(layout.shape, axis, flat) for axis, slope in slopes.items()) for flat in flats]
-    return [[low.code.compare(_PREDICATES[op.kind], room, steps[each]) for each in representatives(low, op)]]
+    return [[compare(flats[each]) for each in representatives(low, op)]]

@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from ...analysis.aliasing import Aliases
 from ...analysis.effects import effects_of, is_buffer, is_speculable
+from ...analysis.slices import backward_slice
 from ...ir import ops
 from ...ir.contracts import ALLOCATED, LAID_OUT, contract
 from ...ir.core import Block, Kernel, Op, Trait
@@ -47,6 +48,11 @@ def _raise(load: Op, floor: Op | None, room: dict[Op, float]) -> None:
     "Move `load` up as far as it may go, but not past `floor`."
     type, block = load.result.type, load.block
     size = max((type.layout.register_count if type.layout else 1) * type.element.bytes / 4, 1)
+    if size > LEAST_ROOM / 2 and not any(
+        value.defined_by(ops.PROGRAM_ID) or not value.op and value.block.parent
+        for value in backward_slice([load["pointer"]])
+    ):
+        return
     needed, moving, crossed, place, count, op = set(load.operands), [load], [], None, 0, load.previous
     while op and op is not floor and len(crossed) < FARTHEST:
         if not needed.isdisjoint(op.results):

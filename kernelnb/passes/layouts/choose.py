@@ -17,7 +17,7 @@ from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...layout.linear import Layout, Shape
 from .assign import Claims, find_claims, in_flight, operand_layouts, tiles, working_claim
-from .costs import along, conversion_cost, frequency, op_cost
+from .costs import along, barrier_cost, conversion_cost, frequency, op_cost
 from .cuts import CHANGE, KEEP, Network
 from .rules import Preferences
 
@@ -63,7 +63,7 @@ class Circuit:
         self.claims, self.preferences, self.settled = claims, preferences, in_flight(kernel)
         self.wires = {value: Wire(value, Node(claims[value].layout)) for value in claims if value.type.shape == shape}
         self.nodes: list[Node] = []
-        self.frequency = functools.cache(frequency)
+        self.frequency, self.barrier = functools.cache(frequency), barrier_cost(kernel)
         for op in kernel.walk():
             if slots := flows(op):
                 self._add_slots(op, slots)
@@ -107,8 +107,11 @@ class Circuit:
         return layout.shape == next(iter(self.wires)).type.shape
 
 # %% ../../../nbs/passes/layouts/07_choose.ipynb #f7d5c6de
-def _node_cost(node: Node, layout: Layout) -> float:
-    return op_cost(node.op, layout) * node.often if node.op and node.often else 0
+def _loss(node: Node, layout: Layout, barrier: int) -> float:
+    "How much more the node's own work costs in `layout`."
+    if not node.op or not node.often:
+        return 0
+    return node.often * (op_cost(node.op, layout, barrier) - op_cost(node.op, node.layout, barrier))
 
 
 def expand(circuit: Circuit, layout: Layout) -> bool:
@@ -119,7 +122,7 @@ def expand(circuit: Circuit, layout: Layout) -> bool:
         return CHANGE if node.layout == layout else node if node.op else KEEP
 
     for node in movable:
-        loss = _node_cost(node, layout) + 1 - _node_cost(node, node.layout)
+        loss = _loss(node, layout, circuit.barrier) + 1
         network.pay(loss, [KEEP], [node])
         network.pay(-loss, [node], [CHANGE])
     for wire in circuit.wires.values():
@@ -129,9 +132,9 @@ def expand(circuit: Circuit, layout: Layout) -> bool:
             groups[user.layout, often].append(end(user))
         for often in {often for _, often in groups}:
             users = [user for (_, runs), group in groups.items() if runs == often for user in group]
-            network.pay(often * conversion_cost(own, layout, size), maker, users)
+            network.pay(often * conversion_cost(own, layout, size, circuit.barrier), maker, users)
         for (wanted, often), group in groups.items():
-            before, after = (often * conversion_cost(source, wanted, size) for source in (own, layout))
+            before, after = (often * conversion_cost(source, wanted, size, circuit.barrier) for source in (own, layout))
             network.pay(before, group, [CHANGE])
             network.pay(after - before, group, maker)
     keepers = network.keepers()
