@@ -25,13 +25,14 @@ def mend_outputs(cell):
     "Describe each picture for those who cannot see it. Pass HTML on as it is, or Quarto would add scripts from a CDN."
     descriptions = []
     for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+        descriptions.append("")
         if "image/png" in data:
             text = " ".join("".join(data["text/plain"]).split())
             picture = re.fullmatch("<picture: (.*)>", text)
-            descriptions.append(f"Plot: {picture[1]}" if picture else f"Plot of {text}")
+            descriptions[-1] = f"Plot: {picture[1]}" if picture else f"Plot of {text}"
         elif "text/html" in data:
             data["text/markdown"] = f"```{{=html}}\n{''.join(data.pop('text/html'))}\n```"
-    if descriptions:
+    if any(descriptions):
         cell.source = f"#| fig-alt: {json.dumps(descriptions)}\n{cell.source}"
 
 
