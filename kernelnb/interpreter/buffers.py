@@ -149,6 +149,7 @@ RULES[machine.PERMUTE_BUFFER] = lambda program, op, buffer: Buffer(
 
 # %% ../../nbs/interpreter/05_buffers.ipynb #63fdbaf5
 def finish(queue: list[Callable[[], None]], pending: int = 0) -> None:
+    "Complete the oldest work in `queue`, until only `pending` items are left."
     while len(queue) > pending:
         queue.pop(0)()
 
@@ -230,6 +231,7 @@ class Barrier:
 
 
 def barrier_in(buffer: Buffer) -> Barrier:
+    "The mbarrier that `buffer` holds."
     if not isinstance(barrier := defined(defined(buffer).cells[0].contents), Barrier):
         raise ExecutionError("the use of a buffer of data as an mbarrier")
     return barrier

@@ -45,6 +45,7 @@ def declare_attributes(*kinds: OpKind, **attributes: tuple[Any, str]) -> None:
 
 
 def require(condition: object, op: Op, problem: str) -> None:
+    "Reject `op`, with its operands' types, unless `condition` holds."
     if not condition:
         given = ", ".join(str(operand.type) for operand in op.operands)
         raise IRError(f"`{op.kind.name}` {problem} (operands: {given})", op.location)

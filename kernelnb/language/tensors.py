@@ -48,6 +48,7 @@ class Build:
 
 
 def current() -> Build:
+    "The kernel that this thread is building."
     if (build := BUILD.get()) is None:
         raise CompilationError("the functions of `tl` work only inside a kernel; decorate the caller with `@jit`")
     return build
@@ -71,6 +72,7 @@ def building(kernel: Kernel | None = None, inline: Callable[..., Any] | None = N
 
 @contextlib.contextmanager
 def inside(block: Block) -> Iterator[Builder]:
+    "Send the ops that the language emits to `block`."
     build = current()
     check(build.nesting < MAX_NESTING, f"branches and loops are nested over the limit of {MAX_NESTING} deep")
     outer, build.builder.block = build.builder.block, block
@@ -83,6 +85,7 @@ def inside(block: Block) -> Iterator[Builder]:
 
 
 def check(condition: object, problem: str) -> None:
+    "Refuse to compile, saying `problem`, unless `condition` holds."
     if not condition:
         raise CompilationError(problem)
 
@@ -245,6 +248,7 @@ def checked_type(dtype: Any) -> ScalarType:
 
 
 def choice(value: Any, what: str, options: Sequence[Any]) -> Any:
+    "`value`, which must be a constant and one of `options`."
     value = static(value, what)
     if value not in options:
         raise CompilationError(f"{what} must be one of {', '.join(map(repr, options))}, not {value!r}")
@@ -255,6 +259,7 @@ NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 def holds(dtype: ScalarType, number: int) -> bool:
+    "Whether the integer type `dtype` can represent `number`."
     return dtype.get_int_min_value() <= number <= dtype.get_int_max_value()
 
 
@@ -320,6 +325,7 @@ def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def stretch(value: tensor, shape: tuple[int, ...]) -> tensor:
+    "`value`, broadcast to `shape`."
     if value.shape == shape:
         return value
     if common_shape(value.shape, shape) != shape:

@@ -32,6 +32,7 @@ class Unavailable:
 
 
 def available(value: Any) -> Any:
+    "A variable's value, or the error that says why it has none here."
     if isinstance(value, Unavailable):
         raise CompilationError(value.reason)
     return value

@@ -55,6 +55,7 @@ from ..watching import unwrapped
 
 # %% ../../../nbs/language/frontend/04_statements.ipynb #1133fc0d
 def execute(frame: Frame, statements: Sequence[ast.stmt]) -> None:
+    "Emit the IR for these statements, up to a `return` that is sure to be taken."
     remaining = iter(statements)
     while (returned := frame.scope[RETURNED]) is not True and (statement := next(remaining, None)):
         if isinstance(returned, tensor):
@@ -327,6 +328,7 @@ def run(function: KernelFunction, scope: Scope) -> Any:
 
 
 def inline(function: KernelFunction, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    "Emit the body of `function` in place of a call to it, and give its result."
     try:
         bound: inspect.BoundArguments = function.signature.bind(*arguments, **keywords)
     except TypeError as error:

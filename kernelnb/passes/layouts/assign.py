@@ -33,6 +33,7 @@ Claims = dict[Value, Claim]
 
 
 def tiles(values: list[Value] | tuple[Value, ...]) -> list[Value]:
+    "Those of `values` that are tiles."
     return [value for value in values if isinstance(value.type, TileType)]
 
 

@@ -104,6 +104,7 @@ def contiguous_elements(layout: Layout, access: Op) -> int:
 
 
 def good_enough(layout: Layout, store: Op, preferences: Preferences) -> bool:
+    "Whether storing straight from `layout` is cheap enough to spare a conversion."
     if math.prod(layout.shape) <= preferences.threads or store.attrs.get("rare"):
         return True
     sector = 32 // store["value"].type.element.bytes
@@ -114,6 +115,7 @@ Map = Callable[[Op, Layout], Layout]
 
 
 def same(op: Op, layout: Layout) -> Layout:
+    "The rule of an op whose operands and result share a layout."
     return layout
 
 
@@ -130,11 +132,13 @@ class Relation:
 
 # %% ../../../nbs/passes/layouts/01_rules.ipynb #51285ad7
 def joined(layout: Layout) -> Layout:
+    "The layout of a `join` of two tiles in `layout`: each pair stays in one thread."
     pairs = layout.mapped((*layout.shape, 2), lambda flat: flat << 1)
     return replace(pairs, registers=(1, *pairs.registers))
 
 
 def unjoined(layout: Layout) -> Layout:
+    "The layout of each half of a `split`."
     return sliced(layout, len(layout.shape) - 1)
 
 

@@ -76,6 +76,7 @@ Accesses = dict[Access, Hashable]  # each with its maker, or None if any thread 
 
 
 def merge(into: Accesses, more: Accesses) -> None:
+    "Add `more` to `into`. An access that two different makers share has no known maker."
     for access, maker in more.items():
         into[access] = maker if into.get(access, maker) == maker else None
 
@@ -117,6 +118,7 @@ def _is_one_to_one(window: Op, ranges: Ranges) -> bool:
 
 
 def maker_of(op: Op, operand: Value, alignment: Callable[[], Alignment]) -> Hashable:
+    "A key that is equal for two accesses if the same thread touches each element; or None."
     if op.by in ("first_thread", "first_warp"):
         return FIRST_THREAD
     if op.attrs.get("pinned") and all(op.attrs["layout"].threads):  # in tensor memory, each cell has its own thread
