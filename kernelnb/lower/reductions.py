@@ -9,13 +9,14 @@ __all__ = ['Partials', 'REDUCTIONS', 'BATCH_BITS', 'Prefix', 'combine', 'lower_r
 import functools
 from collections.abc import Sequence
 
+from ..analysis.one_hot import OneHot, one_hot
 from ..ir import ops
 from ..ir.core import Op
 from ..layout.bits import Bases, table
 from ..layout.linear import axis_bases, axis_step
 from .conversions import exchange, pick, shuffled
 from .emitter import Register, skippable
-from .lowering import Lowering, Rules, Tile, bit_is_set, linear
+from .lowering import Lowering, Rules, Tile, bit_is_set, linear, literal
 from ..passes.memory.scratch import combining_layout, exchanges
 from ..passes.scalar.narrow_extremes import extreme_step
 
@@ -84,9 +85,21 @@ def _over_pairs(low: Lowering, op: Op, partials: Partials, bases: Bases, pair: i
     return {flat | pair * half: [item] for flat, word in words.items() for half, item in enumerate(word)}
 
 
+def _from_holder(low: Lowering, op: Op, items: Tile, bits: Sequence[int], term: OneHot) -> Tile:
+    "The result over these lane bits, when only one lane has a term that is not zero."
+    tile = op.operands[0].type
+    lanes, bases = tile.layout.lanes, axis_bases(tile.shape, op.attrs["axis"])
+    moves = [sum(1 << bit for bit in bits if lanes[bit] == basis) for basis in bases]
+    holder = linear(low.scalar(term.index) - term.start, moves)
+    fetched = shuffled(low, items, (low.thread ^ holder) & sum(moves))
+    return combine(low, op, fetched, [literal(low.code, term.zero, tile.element)])
+
+
 def _over_lanes(low: Lowering, op: Op, items: Tile, bits: Sequence[int]) -> Tile:
     if bits and (native := low.native_reduction(op, items, sum(1 << bit for bit in bits))):
         return native
+    if len(bits) > 1 and (term := one_hot(op)):
+        return _from_holder(low, op, items, bits, term)
     for bit in bits:
         items = combine(low, op, items, _from_lane(low, items, bit))
     return items
