@@ -25,6 +25,8 @@ __all__ = ["contents", "generate", "parse_program"]
 
 def launch_options(writer):
     options = dict(num_warps=writer.warps, num_stages=1 if writer.rough(0.25) else writer.pick(3, 2, 4))
+    if writer.chance(0.5):
+        options["exact_options"] = True
     if writer.chip.vendor == "amd":
         if not writer.has_dots and writer.chance(0.8 if writer.shuffles else 0.25):
             options["shared_limit"] = writer.pick(128, 256, 512, 1024, 2048)

@@ -20,7 +20,7 @@ class DotLoops(Effects):
     def dot_loop(self):
         scaled = [self.scaled_matmul] * {"sm_100": 3, "gfx950": 4}.get(self.chip.name, 1) * (not self.decodes)
         return self.pick(
-            *[self.crowded] * 4, *[self.matmul] * 7, *[self.attention] * (7 if self.chip.has("wgmma") else 2), *scaled
+            *[self.crowded] * 6, *[self.matmul] * 7, *[self.attention] * (7 if self.chip.has("wgmma") else 2), *scaled
         )()
 
     def matmul(self):
@@ -82,7 +82,10 @@ class DotLoops(Effects):
         offsets = Index(along(row.text, 0, 2), 0, row.high) * self.number(columns + self.pick(0, 16))
         offsets += Index(along(f"tl.arange(0, {columns})", 1, 2), 0, columns - 1)
         self.reach(name := self.array(dtype, False), offsets.high)
-        return self.let(f"tl.load({name} + {offsets})", shape, dtype, STORED)
+        bounds = [f"{along(row.text, 0, 2)} < {self.number(row.high - 2)}", f"{along(steps.text, 0, 2)} < {rows - 3}"]
+        return self.let(
+            self.load_from(f"{name} + {offsets}", shape, bounds[: self.pick(0, 1, 2)]), shape, dtype, STORED
+        )
 
     def variant_of(self, operand):
         "`operand`, or another like it: looked up, converted from bytes, or scaled by a small load."
@@ -98,6 +101,31 @@ class DotLoops(Effects):
                 return self.let(f"{operand} * {scales}", shape, dtype, operand.bound * STORED)
         return operand
 
+    def store_blocks(self, tiles):
+        "Store tiles by descriptors, to rows that move on with the loop. Those of one type and width may overlap."
+        for tile in tiles:
+            (rows, columns), index = tile.shape, self.scope.indices[-1]
+            self.arrays.setdefault(name := f"w_{tile.dtype}_rows{columns}", Array(tile.dtype, True))
+            first = index * exactly(self.pick(rows, rows, 2 * rows, 0)) + exactly(self.pick(0, 0, rows, 8))
+            height = self.number(first.high + rows - self.pick(0, 0, 5))
+            self.reach(name, height.high * columns - 1)
+            matrix = f"tl.make_tensor_descriptor({name}, [{height}, {columns}], [{columns}, 1], {[rows, columns]})"
+            self.emit(f"{matrix}.store([{first}, 0], {tile})")
+
+    def chunk(self):
+        "No loop, but several dots whose operands are all loaded, as in the chunks of linear attention."
+        kind, rows, (columns, _, inner) = self.pick("float16", "bfloat16"), self.rows(), self.sizes
+        total, a = self.variable((rows, columns), "float32", zero=True), self.load((rows, inner), kind)
+        for _ in range(self.pick(2, 2, 3)):
+            left = self.variant_of(a) if self.chance(0.6) else self.factor(a.shape, kind, 0)
+            if self.chance(0.4):
+                text, bound = self.product(left, self.factor((inner, inner), kind, 0))
+                left = self.cast(self.fitted(self.let(text, a.shape, "float32", bound), STORED), kind)
+            text, bound = self.product(left, self.factor((inner, columns), kind, 0), total)
+            if self.spend(total, bound):
+                self.emit(f"{total} = {text}")
+        return total
+
     def crowded(self):
         "A loop as libraries write them: several dots, a branch, small loads, and a state that is read as it grows."
         kind, rows, (columns, _, inner) = self.pick("float16", "bfloat16"), self.rows(), self.sizes
@@ -110,6 +138,10 @@ class DotLoops(Effects):
                 state = self.cast(self.fitted(totals[0], STORED), kind)
                 text, bound = self.product(state, self.load((columns, columns), kind))
                 self.keep(self.let(text, state.shape, "float32", bound), self.scope.indices[-1])
+            if self.chance(0.3):
+                self.store_blocks(
+                    [self.fitted(self.pick(*totals, *operands), STORED) for _ in range(self.pick(1, 2, 3))]
+                )
             for total in totals:
                 with self.block(f"if {self.condition()}:") if self.chance(0.2) else contextlib.nullcontext():
                     text, bound = self.product(*map(self.variant_of, operands), total)
@@ -166,17 +198,19 @@ class DotLoops(Effects):
         matrix = f"tl.make_tensor_descriptor({name}, [{height}, {columns}], [{pitch}, 1]"
         if self.picks_rows(name, tile.shape):
             return self.emit(f"{matrix}, [1, {columns}]).scatter({tile}, pid * {rows} + {self.distinct_rows(rows)}, 0)")
-        if self.chance(0.5):
+        if self.chance(0.4):
             return self.emit(f"{matrix}, {[rows, columns]}).store([pid * {rows}, 0], {tile})")
         row, column = along(f"pid * {rows} + tl.arange(0, {rows})", 0, 2), along(f"tl.arange(0, {columns})", 1, 2)
-        self.emit(f"tl.store({name} + {row} * {pitch} + {column}, {tile}{self.pick('', f', mask={row} < {height}')})")
+        mask, call = self.pick("", f", mask={row} < {height}"), "atomic_add" if self.chance(0.3) else "store"
+        order = self.pick("", ", sem='relaxed'") if call != "store" else ""
+        self.emit(f"tl.{call}({name} + {row} * {pitch} + {column}, {tile}{mask}{order})")
 
     def tuned_kernel(self):
         if self.trick(0.4):
             self.draw()
         if self.chance(0.15):
             return self.nest()
-        total = self.dot_loop()
+        total = self.chunk() if self.chance(0.12) else self.dot_loop()
         if not self.rough(0.5):
             self.scope.tiles.remove(total)
             self.epilogue(total)

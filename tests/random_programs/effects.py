@@ -50,7 +50,9 @@ class Effects(Statements):
         count = size - self.pick(1, 3, 9)
         self.arrays[name := f"all_{dtype}_{self.fresh('odd')}"] = Array(dtype, True, count, self.chance(0.3))
         value = self.fitted(self.value((size,), dtype, 1), 3)
-        operation = self.pick("max", "min", *["add"] * (self.scope.iterations <= 7))  # the sums stay exact
+        operation = self.pick(
+            "max", "min", *["add"] * (self.scope.iterations * self.programs <= 40)
+        )  # the sums stay exact
         at = f"tl.arange(0, {size})" + self.pick("", " // 2 * 2")
         self.emit(f"tl.atomic_{operation}({name} + {at}, {value}, mask={at} < {self.number(count)})")
 

@@ -71,9 +71,12 @@ class Writer:
         self.large = self.chance(0.2 if self.tricky else 0.04)  # some arrays are cut from 2 GiB of storage
         self.shares_work = self.tricky and self.chance(0.25 if self.tuned else 0.08)  # blocks draw their `pid`
         self.programs = self.pick(1, 1, 2, 2, 3, 4 if self.tidy else 1)
+        self.tiny = not self.has_dots and self.chance(0.25)  # several such programs may share a block
+        if self.tiny:
+            self.warps, self.programs = self.pick(1, 1, 2, 4), self.pick(3, 5, 6, 7, 9)
         self.scope = Scope(indices=[Index("pid", 0, self.programs - 1)])
         sizes = (16, 32, 32, 64, 64) if self.has_dots else (1, 2, 4, 8, 16, 16, 32, 32, 64, 128)
-        self.sizes = [self.pick(*sizes) for _ in range(3)]
+        self.sizes = [self.pick(*sizes[: 7 if self.tiny else None]) for _ in range(3)]
 
     def pick(self, *choices):
         return choices[self.random.randint(0, len(choices) - 1)]
