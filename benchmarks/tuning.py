@@ -36,13 +36,15 @@ def judge_winners(call):
 
     tuners = [each for each in gc.get_objects() if issubclass(type(each), Autotuner) and len(each.configs_timings) > 1]
     winners, ratios = [min(tuner.configs_timings, key=tuner.configs_timings.get) for tuner in tuners], []
+    counts = [len(tuner.configs_timings) for tuner in tuners]
     for tuner in tuners:
         tuner.cache.clear()
     os.environ["KERNELNB_TUNE"], seconds = "all", [tuner.bench_time for tuner in tuners]
     call()
-    for tuner, winner, spent in zip(tuners, winners, seconds):
+    for tuner, winner, count, spent in zip(tuners, winners, counts, seconds):
         ratios.append(min(tuner.configs_timings.values())[0] / tuner.configs_timings[winner][0])
-        print(f"  {tuner.__name__:56}{len(tuner.configs_timings):4} candidates{spent:6.1f} s{ratios[-1]:7.3f}")
+        tried = f"{count:4} of {len(tuner.configs_timings):3} candidates"
+        print(f"  {tuner.__name__:56}{tried}{spent:6.1f} s{ratios[-1]:7.3f}", flush=True)
     print(f"  the winners run at {statistics.geometric_mean(ratios):.3f} of the best, and at worst {min(ratios):.3f}")
 
 

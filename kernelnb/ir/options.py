@@ -53,6 +53,7 @@ class Metadata(Options, total=False):
     written: Annotated[list, "The names of the arrays that the kernel may write."]
     stores_to: Annotated[list, "Those of them from which it visibly derives a pointer to write through."]
     updated: Annotated[list, "Those of them that it may also read."]
+    plan_is_free: Annotated[bool, "The kernel would be right with other warps and stages, and may be given them."]
     grid_controls: Annotated[list, "What the start of the kernel must do for a dependent launch, until it is placed."]
     overlaps: Annotated[str, "When the kernel starts before the previous one ends: `always`, `in graphs` or `never`."]
     tensor_maps: Annotated[tuple, "How the launcher is to make each TMA descriptor."]

@@ -94,7 +94,8 @@ def packing_pays(model: Model, plan: Plan) -> bool:
 def choose_plan(kernel: Kernel) -> None:
     "Settle the kernel's `num_warps` and `num_stages`, and whether it is to have a producer or share its block."
     model, given = Model(kernel), Plan(kernel.num_warps, kernel.attrs.get("num_stages", 3))
-    plan = given if is_fixed(kernel) else best_plan(model, given)
+    kernel.attrs["plan_is_free"] = is_free = not is_fixed(kernel)
+    plan = best_plan(model, given) if is_free else given
     for name, old, new in zip(("num_warps", "num_stages"), given, plan):
         if new != old:
             message = f"`{name}` is {new} in place of {old}, as the cost model advises; `exact_options=True` keeps it"

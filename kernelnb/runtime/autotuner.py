@@ -9,18 +9,16 @@ from __future__ import annotations
 __all__ = ['Config', 'Heuristics', 'heuristics', 'Autotuner', 'autotune']
 
 # %% ../../nbs/runtime/11_tuning.ipynb #bac72abb
+import contextlib
 import functools
-import itertools
 import json
 import math
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from ..base.errors import CompilationError, LaunchError
 from ..language.frontend.source import KernelFunction
@@ -29,6 +27,7 @@ from . import cache
 from .jit import DIRECT, KernelInterface, blaming_the_caller, device_for, draft_of, streams_for
 from .places import simulated_target
 from .racing import UNUSABLE, Entry, Progress, Race, compile_all, times_all
+from .ranking import by_prediction, neighbours, shortlist
 from .specialise import Call, views_in
 
 # %% ../../nbs/runtime/11_tuning.ipynb #72a721b4
@@ -178,10 +177,10 @@ class _Candidates(_Wrapper):
             config.pre_hook(dict(zip(self.arg_names, args), **merged))
         return merged
 
-    def _first(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Config, Any]:
+    def _first(self, action: Callable[..., Any], configs: list[Config], args: Any, kwargs: Any) -> tuple[Config, Any]:
         "The first candidate that works, and what `action` gave for it."
         errors = []
-        for config in self._candidates(args, kwargs):
+        for config in configs:
             try:
                 return config, action(*args, **self._configured(config, args, kwargs))
             except UNUSABLE as error:
@@ -190,7 +189,7 @@ class _Candidates(_Wrapper):
 
     def through(self, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         "This takes the first candidate that compiles."
-        return self._first(functools.partial(action, self.fn), args, kwargs)[1]
+        return self._first(functools.partial(action, self.fn), self._candidates(args, kwargs), args, kwargs)[1]
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
         "Compile every candidate."
@@ -225,12 +224,13 @@ class Autotuner(_Candidates):
         self.cache: dict[Any, Config] = {}
         self.configs_timings: dict[Config, list[float]] = {}
         self._positions = {name: at for at, name in enumerate(arg_names)}
+        self._exact: dict[Any, Config | None] = {}  # the choices that won with their own warps and stages
         self._blind: dict[Any, Any] = {}  # for each key whose choice was not timed, where that was
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        if len(self.configs) == 1:
-            config = self.configs[0]
-        elif (config := self.cache.get(key := self._key(args, kwargs))) is None or (self._blind and key in self._blind):  # type: ignore[assignment]
+        key = self._key(args, kwargs) if len(self.configs) > 1 else None
+        config = self.configs[0] if key is None else self.cache.get(key)
+        if config is None or key in self._blind:
             with blaming_the_caller():
                 named = dict(zip(self.arg_names, args), **kwargs)
                 views = dict(pair for name, value in named.items() for pair in views_in(name, value))
@@ -239,19 +239,28 @@ class Autotuner(_Candidates):
                 if device and not kwargs.get("warmup") and not device.is_capturing(stream):
                     config = self._tune(key, args, kwargs, stream)
                 elif config is None or self._blind[key] != (device or simulated_target()):
-                    self.best_config, result = self._first(self.fn.run, args, kwargs)
-                    self._blind[key], self.cache[key] = device or simulated_target(), self.best_config
-                    return result
-        self.best_config = config
-        return self.fn.run(*args, **self._configured(config, args, kwargs))
+                    return self._guess(key, args, kwargs, device or simulated_target())
+        return self.fn.run(*args, **self._chosen(config, key, args, kwargs))
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        configs = self.configs
-        config = configs[0] if len(configs) == 1 else self.cache.get(self._key(args, kwargs))
-        if config is None or self._blind:
+        key = self._key(args, kwargs) if len(self.configs) > 1 else None
+        if (config := self.configs[0] if key is None else self.cache.get(key)) is None or self._blind:
             return self.run(*args, grid=grid, warmup=False, **kwargs)
-        self.best_config = config
-        return self.fn[grid](*args, **self._configured(config, args, kwargs))
+        return self.fn[grid](*args, **self._chosen(config, key, args, kwargs))
+
+    def _chosen(self, config: Config, key: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        self.best_config, kwargs = config, self._configured(config, args, kwargs)
+        if self._exact.get(key) is config:
+            kwargs.setdefault("exact_options", True)
+        return kwargs
+
+    def _guess(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Any) -> Any:
+        configs = self._candidates(args, kwargs)
+        if place and len(configs) > 1 and kwargs.get("grid") is not None:
+            configs = [entry.config for entry in by_prediction(_entries(self, configs, args, kwargs))]
+        self.best_config, result = self._first(self.fn.run, configs, args, kwargs)
+        self._blind[key], self.cache[key] = place, self.best_config
+        return result
 
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         "The arguments named in `keys`, and the element type of each array. Every launch makes this."
@@ -267,11 +276,12 @@ class Autotuner(_Candidates):
 
     def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], stream: int) -> Config:
         configs, start = self._candidates(args, kwargs), time.perf_counter()
-        timings = _timings(self, configs, key, args, kwargs, stream) if len(configs) > 1 else [[math.nan] * 3]
-        self.configs_timings, self.bench_time = dict(zip(configs, timings)), time.perf_counter() - start
-        self.cache[key] = configs[timings.index(min(timings))]
+        found = _result(self, configs, key, args, kwargs, stream) if len(configs) > 1 else _UNOPPOSED
+        self.configs_timings = {config: times for config, times in zip(configs, found["timings"]) if times}
+        self.bench_time, winner = time.perf_counter() - start, configs[found["winner"]]
+        self.cache[key], self._exact[key] = winner, winner if found["exact"] else None
         self._blind.pop(key, None)
-        return self.cache[key]
+        return winner
 
 # %% ../../nbs/runtime/11_tuning.ipynb #602d666d
 _spelling = functools.cache(str)
@@ -283,18 +293,18 @@ def _hashable(value: Any) -> Any:
     return tuple(getattr(value, "shape", ())) or (tuple(value) if isinstance(value, list) else value)
 
 
-def _entries(
-    tuner: Autotuner, configs: list[Config], args: Any, kwargs: Any, errors: list[Exception]
-) -> Iterator[Entry]:
-    "An entry for each candidate that the front end accepts."
-    for config in configs:
-        try:
-            draft = draft_of(tuner.fn, args, tuner._configured(config, args, kwargs))
-            job = draft.kernel.job(draft.call.descriptions, draft.call.options, draft.device.target)
-            if job.front:  # which runs the front end
-                yield Entry(config, draft, job)
-        except UNUSABLE as error:
-            errors.append(error)
+_UNOPPOSED = dict(winner=0, exact=False, timings=[[math.nan] * 3])
+
+
+def _entries(tuner: Autotuner, configs: list[Config], args: Any, kwargs: Any) -> list[Entry]:
+    return [Entry(config, draft_of(tuner.fn, args, tuner._configured(config, args, kwargs))) for config in configs]
+
+
+def _first_key(entries: list[Entry]) -> str | None:
+    for entry in entries:
+        with contextlib.suppress(*UNUSABLE):
+            return entry.job.key
+    return None
 
 
 def _around(tuner: Autotuner, args: Any, kwargs: Any, config: Config, launch: Callable[[], Any]) -> None:
@@ -311,27 +321,38 @@ def _around(tuner: Autotuner, args: Any, kwargs: Any, config: Config, launch: Ca
             tuner.post_hook(named, exception=failure)
 
 
-def _timings(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> list[Any]:
-    entries = _entries(tuner, configs, args, kwargs, errors := list[Exception]())
-    if (first := next(entries, None)) is None:
-        raise errors[0]
-    device, described = first.draft.device, [config.all_kwargs() for config in configs]
-    name = cache.cache_key(first.job.key, key, described, device.name, times_all())
+def _winner(tuner: Autotuner, entries: list[Entry], around: Callable[..., None], stream: int) -> Entry:
+    seen, progress = dict[Any, Entry](), Progress(tuner.__name__)
+
+    def heat(newcomers: Iterable[Entry], *holders: Entry) -> Entry | None:
+        runners = [*holders, *compile_all(newcomers, seen, progress)]
+        if len(runners) > len(holders):
+            Race(tuner, runners, around, stream).run()
+        return min((entry for entry in runners if not entry.error), key=lambda entry: entry.score, default=None)
+
+    def fresh(some: list[Entry]) -> list[Entry]:
+        return [entry for entry in some if not (entry.compiled or entry.error or entry.twin)]
+
+    if not (best := heat(entries if times_all() else shortlist(entries)) or heat(fresh(entries))):
+        raise next(error for entry in entries if (error := entry.original.error))
+    return heat([*fresh(neighbours(best, entries)), Entry(best.config, best.draft, exact=False)], best) or best
+
+
+def _result(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> dict[str, Any]:
+    entries = _entries(tuner, configs, args, kwargs)
+    described = [config.all_kwargs() for config in configs]
+    name = cache.cache_key(_first_key(entries), key, described, entries[0].draft.device.name, times_all())
     if tuner.cache_results and (found := cache.load(name, "timings")):
         return json.loads(found)
-    built = compile_all(itertools.chain([first], entries), device.stage, Progress(tuner.__name__))
-    if distinct := [entry for entry in built if not entry.twin and not entry.error]:
-        Race(tuner, distinct, functools.partial(_around, tuner, args, kwargs), stream).run()
-    timed = {id(entry.config): entry.original for entry in built if not entry.original.error}
-    if not timed:
-        raise [*errors, *(entry.original.error for entry in built)][0]  # type: ignore[misc]
+    best = _winner(tuner, entries, functools.partial(_around, tuner, args, kwargs), stream)
     if tuner.pre_hook:
         tuner.pre_hook(dict(zip(tuner.arg_names, args), **kwargs), reset_only=True)
-    figures = {at: [entry.score, *np.quantile(entry.times, (0.2, 0.8)).tolist()] for at, entry in timed.items()}
-    timings = [figures.get(id(config), [math.inf] * 3) for config in configs]
+    index = [entry.draft for entry in entries].index(best.draft)
+    timings = [(best if entry.draft is best.draft else entry.original).figures for entry in entries]
+    result = dict(winner=index, exact=best.exact, timings=timings)
     if tuner.cache_results:
-        cache.store(name, "timings", json.dumps(timings).encode())
-    return timings
+        cache.store(name, "timings", json.dumps(result).encode())
+    return result
 
 # %% ../../nbs/runtime/11_tuning.ipynb #44387c93
 DIRECT.update({kind.run: kind._launch for kind in (Autotuner, Heuristics)})

@@ -178,6 +178,7 @@ class Draft(BaseException):
 
     def __init__(self, kernel: Any, call: Call, device: Any, grid: Any):
         self.kernel, self.call, self.device, self.grid = kernel, call, device, grid
+        self.target = kernel.target_on(device)
 
     @functools.cached_property
     def sizes(self) -> Grid:
@@ -329,7 +330,7 @@ class JITFunction(Compilable, KernelInterface[T]):
             device = device_for(call := self.describe(args, kwargs, stand_ins=True))
             if DRAFTING.get():
                 raise Draft(self, call, device, grid)
-            return self.variant(call.descriptions, call.options, self.target_on(device))
+            return self.variant(call.descriptions, call.options, self.target_on(device)).on(device)
 
     @blaming_the_caller()
     def _launch(self, shortcut: Shortcut | None, grid: Any, args: Any, kwargs: dict[str, Any], key: Hashable) -> Any:
@@ -340,6 +341,7 @@ class JITFunction(Compilable, KernelInterface[T]):
         compiled, guard = self._guarded(call.descriptions, call.options, self.target_on(device))
         if 0 in sizes:
             return compiled
+        compiled = compiled.on(device)
         if device and _is_repeatable(compiled, call, device):
             how = compiled.launcher(device).launch, streams_for(call, device)[0]
             if shortcut is None:

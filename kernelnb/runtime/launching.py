@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Grid', 'three_sizes', 'scalar', 'packable', 'argument_layout', 'Launcher', 'CompiledKernel']
+__all__ = ['Grid', 'HEAVY_SPILLS', 'three_sizes', 'scalar', 'packable', 'argument_layout', 'Launcher', 'CompiledKernel']
 
 # %% ../../nbs/runtime/06_launching.ipynb #6d8cc73b
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -22,9 +23,10 @@ from typing import Any, cast
 import numpy as np
 
 from ..base.devices import Device, Launch
-from ..base.errors import LaunchError
+from ..base.errors import CompilationError, LaunchError, ToolchainError
 from ..base.memory import Region
 from ..base.types import ScalarType
+from ..ir.core import Remark
 from ..language.constants import unwrap
 from ..nvidia.tma import launch_maps
 from .compiling import Compilation, Job
@@ -174,6 +176,9 @@ def _programs(grid: Grid) -> int:
     return count
 
 # %% ../../nbs/runtime/06_launching.ipynb #f2dac702
+HEAVY_SPILLS = 40
+
+
 class CompiledKernel(Compilation):
     "A variant of a kernel: its forms (`asm`), its `metadata` and `remarks`, and the means to run it."
 
@@ -189,6 +194,22 @@ class CompiledKernel(Compilation):
         if max(grid) > self.metadata.grid_limit:
             return self._without("limit_grid")
         return self._without("bulk_copies" if None in maps else "clusters")
+
+    def on(self, device: Device | None) -> CompiledKernel:
+        "The variant to launch there, which on an NVIDIA GPU has the benefit of the assembler's report."
+        return self._relieved if device and device.stage == "cubin" else self
+
+    @functools.cached_property
+    def _relieved(self) -> CompiledKernel:
+        meta = self.metadata
+        if getattr(meta, "plan_is_free", False) and meta.num_warps < 16 and self.n_spills >= HEAVY_SPILLS:
+            with contextlib.suppress(CompilationError, ToolchainError):
+                plan = dict(num_warps=2 * meta.num_warps, num_stages=meta.num_stages, exact_options=True)
+                if (wider := CompiledKernel(self._asked.with_options(**plan))).n_spills < self.n_spills / 4:
+                    message = f"`num_warps` is {plan['num_warps']}, since half as many spill {self.n_spills} registers"
+                    wider.remarks.append(Remark("plan", f"{message}; `exact_options=True` keeps it", None))
+                    return wider
+        return self
 
     def run_on_host(self, grid: Grid, values: Sequence[Any], regions: list[Region]) -> CompiledKernel:
         "Interpret or simulate a launch. Returns the variant that ran."

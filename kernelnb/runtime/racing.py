@@ -15,7 +15,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,11 +40,18 @@ class Entry:
 
     config: Any
     draft: Draft
-    job: Job
+    exact: bool = True  # whether its warps and stages are kept from the planner
     compiled: Any = None
     error: Exception | None = None
     twin: Entry | None = None  # an earlier entry that runs the same code
     times: list[float] = field(default_factory=list)  # in milliseconds
+
+    @functools.cached_property
+    def job(self) -> Job:
+        call = self.draft.call
+        return self.draft.kernel.job(
+            call.descriptions, dict(exact_options=self.exact) | call.options, self.draft.target
+        )
 
     @property
     def launch(self) -> Hashable:
@@ -57,13 +64,19 @@ class Entry:
         return float(np.quantile(self.times, 0.1)) if self.times and not self.error else math.inf
 
     @property
+    def figures(self) -> list[float]:
+        if self.error or not self.times:
+            return [math.inf] * 3 if self.error else []
+        return [self.score, *np.quantile(self.times, (0.2, 0.8)).tolist()]
+
+    @property
     def original(self) -> Entry:
         return self.twin.original if self.twin else self
 
 
 def _input_of(job: Job) -> Hashable:
     "What the passes will see. Without a loop there is nothing for `num_stages` to change."
-    options = {name: value for name, value in job.attrs.items() if name != "num_stages" or job.front.has_loop}
+    options = {name: value for name, value in job.attrs.items() if job.front.has_loop or name != "num_stages"}
     return constant_key((job.descriptions, *sorted(options.items())))
 
 
@@ -93,28 +106,30 @@ class Progress:
             self.spoke = time.monotonic()
 
 # %% ../../nbs/runtime/10_racing.ipynb #2fe32119
-def _compile(entry: Entry, stage: str, seen: dict[Hashable, Entry]) -> None:
+def _compile(entry: Entry, seen: dict[Hashable, Entry]) -> None:
     try:
         summary_of(entry.job, translate_anywhere)
-        entry.compiled = compiled = entry.draft.kernel.variant_for(entry.job)
+        entry.compiled = compiled = entry.draft.kernel.variant_for(entry.job).on(entry.draft.device)
         if not _merge(entry, (compiled.code_key, compiled.metadata.shared), seen):
-            compiled.asm[stage]
+            compiled.asm[entry.draft.device.stage]
     except UNUSABLE as error:
         entry.error = error
 
 
-def compile_all(entries: Any, stage: str, progress: Progress) -> list[Entry]:
-    "Compile `entries`, which may still be arriving, as far as `stage`."
-    found, pending, seen = list[Entry](), list[Future](), dict[Hashable, Entry]()
+def compile_all(entries: Iterable[Entry], seen: dict[Hashable, Entry], progress: Progress) -> list[Entry]:
+    "Compile `entries`, which may still be arriving. Gives those that work, and whose code was not `seen` before."
+    pending: dict[Entry, Future] = {}
     with compiling_threads(32) as threads:
         for entry in entries:
-            found.append(entry)
-            if not _merge(entry, _input_of(entry.job), seen):
-                pending.append(threads.submit(_compile, entry, stage, seen))
-        for index, future in enumerate(pending):
+            try:
+                if not _merge(entry, _input_of(entry.job), seen):
+                    pending[entry] = threads.submit(_compile, entry, seen)
+            except UNUSABLE as error:
+                entry.error = error
+        for index, future in enumerate(pending.values()):
             progress("compiling", index, len(pending))
             future.result()
-    return found
+    return [entry for entry in pending if not entry.error and not entry.twin]
 
 # %% ../../nbs/runtime/10_racing.ipynb #96e78d44
 ROUNDS = ((math.inf, 1), (math.inf, 1), (1.15, 2), (1.05, 4), (1.02, 8))  # the margin, and the length of a turn

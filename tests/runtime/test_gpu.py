@@ -14,6 +14,7 @@ from kernelnb import to_device
 from kernelnb.base.errors import LaunchError
 from kernelnb.kernels.gallery import CASES
 from kernelnb.runtime.jit import JITFunction
+from kernelnb.runtime.launching import CompiledKernel
 from kernelnb.runtime.places import get_device
 from kernelnb.runtime.racing import Race
 from kernelnb.tools.tensor_descriptor import TensorDescriptor
@@ -240,7 +241,33 @@ def test_tuning_with_the_users_timer(ours):
     configs = [triton.Config(dict(BLOCK=block), num_warps=1) for block in (128, 256)]
     (tuner := triton.autotune(configs, ["n"], do_bench=timer)(accumulate))[(1,)](total, x, 100)
     assert (total.numpy() == 2).all()
-    assert all(call.times for call in calls) if ours else len(calls) == 2 and tuner.best_config is configs[1]
+    assert all(call.times for call in calls) if ours else len(calls) in (2, 3) and tuner.best_config is configs[1]
+
+
+def test_tuning_finds_a_winner_that_the_model_passed_over(monkeypatch):
+    def turn(race, watch, entry, length):  # eight warps and one stage are best, which no model would say of this loop
+        return [(1 + (entry.compiled.metadata.num_stages > 1)) * (2 - entry.compiled.metadata.num_warps / 16)]
+
+    monkeypatch.setattr(Race, "turn", turn)
+    configs = [triton.Config({}, warps, stages) for warps in (2, 4, 8) for stages in (3, 2, 1)]
+    tuner, a = triton.autotune(configs, [])(product), to_device(np.ones((64, 1024), np.float16))
+    c = to_device(np.zeros((64, 64), np.float32))
+    blocks = [TensorDescriptor(a, *form, [64, 64]) for form in [([64, 1024], [1024, 1]), ([1024, 64], [64, 1])]]
+    for _ in REPEATS:
+        compiled = tuner[(1,)](*blocks, TensorDescriptor.from_tensor(c, [64, 64]), 1024)
+        assert (compiled.metadata.num_warps, compiled.metadata.num_stages) == (8, 1) and (c.numpy() == 1024).all()
+    assert tuner.best_config is configs[-1] and len(tuner.configs_timings) < len(configs)
+
+
+def test_heavy_spills_get_more_warps(monkeypatch):
+    monkeypatch.setattr(CompiledKernel, "n_spills", property(lambda compiled: 100 * compiled.metadata.plan_is_free))
+    x, kernel = to_device(np.ones(1024, np.float32)), triton.jit(add.fn)
+    planned = kernel.compile(x, x, x, 1024, BLOCK=1024)
+    for _ in REPEATS:
+        compiled = kernel[(1,)](x, x, x, 1024, BLOCK=1024)
+        factor = 2 if get_device().stage == "cubin" else 1
+        assert compiled.metadata.num_warps == factor * planned.metadata.num_warps
+    assert (x.numpy() == 8).all()
 
 
 def test_tuning_merges_candidates_with_the_same_code(monkeypatch):
@@ -249,7 +276,11 @@ def test_tuning_merges_candidates_with_the_same_code(monkeypatch):
     configs = [triton.Config(dict(BLOCK=block), num_stages=stages) for block in (256, 512) for stages in (1, 2, 3)]
     tuner, x = triton.autotune(configs, ["n"])(add), to_device(np.ones(200, np.float32))
     tuner[(1,)](x, x, x, 200)
-    assert (x.numpy() == 2).all() and len(set(turns)) == 2 and len(tuner.configs_timings) == 6
+    assert (
+        (x.numpy() == 2).all()
+        and len({entry for entry in turns if entry.exact}) == 2
+        and len(tuner.configs_timings) == 6
+    )
 
 
 @pytest.mark.parametrize("hooked", [False, True])
