@@ -4,6 +4,7 @@ QUARTO_ENV ?=
 MARKS ?= not slow and not gpu
 
 BIN := .venv/bin
+QUICK_IMPORT := ml_dtypes!=0.7.0
 PACKAGING := settings.ini setup.py pyproject.toml
 RUN := PATH="$(CURDIR)/$(BIN):$$PATH"
 WITH_QUARTO := $(if $(QUARTO_ENV),micromamba run -p "$(QUARTO_ENV)") env
@@ -63,9 +64,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: $(PACKAGING) | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[nvidia,amd]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[nvidia,amd]" "$(QUICK_IMPORT)"
 	@touch $@
 
 .venv/.dev: $(PACKAGING) | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[nvidia,amd,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[nvidia,amd,dev]" "$(QUICK_IMPORT)"
 	@touch $@ .venv/.demo

@@ -14,8 +14,8 @@ setup(
     license_expression=settings["license"],
     author=settings["author"],
     keywords=settings["keywords"].split(),
-    install_requires=settings["requirements"].split(),
-    extras_require={extra: settings[f"{extra}_requirements"].split() for extra in ("nvidia", "amd", "dev")},
+    install_requires=settings["requirements"].strip().splitlines(),
+    extras_require={name: settings[f"{name}_requirements"].strip().splitlines() for name in ("nvidia", "amd", "dev")},
     packages=find_packages(include=[library, f"{library}.*"]),
     package_data={library: ["py.typed"]},
 )

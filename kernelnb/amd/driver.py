@@ -9,11 +9,15 @@ __all__ = ['check', 'bindings', 'device_count', 'current_device', 'device_of', '
 import contextlib
 import ctypes
 import functools
+import importlib.util
+import os
+import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ..base.devices import Device, Launch
-from ..base.errors import LaunchError, OutOfResources, ToolchainError
+from ..base.errors import LaunchError, ToolchainError, missing_extra
 from ..base.targets import TARGETS, Target, find_target
 
 # %% ../../nbs/amd/91_driver.ipynb #9a423d69
@@ -21,8 +25,19 @@ def check(reply: tuple[Any, ...]) -> Any:
     "The result in a reply from HIP, or an error if its status is one."
     status, *results = reply
     if status:
+        bindings().hipGetLastError()
         raise ToolchainError(f"HIP reports {status.name}")
     return results[0] if results else None
+
+
+def _shared_library() -> str | None:
+    "The copy of HIP that others in this process use, if there is one."
+    if loaded := re.search(rb"(?m) (/.*/libamdhip64[^/]*\.so[.\d]*)$", Path("/proc/self/maps").read_bytes()):
+        return os.fsdecode(loaded[1])
+    torch = importlib.util.find_spec("torch")
+    return (
+        next(map(str, Path(torch.origin).parent.glob("lib/libamdhip64.so*")), None) if torch and torch.origin else None
+    )
 
 
 @functools.cache
@@ -30,12 +45,20 @@ def bindings() -> Any:
     "HIP's API, initialised."
     try:
         from rocm.bindings import hip
-
-        check(hip.hipInit(0))
+        from rocm.bindings.util import paths
     except ImportError:
-        raise ToolchainError("launching on an AMD GPU needs `pip install 'kernelnb[amd]'`") from None
+        raise missing_extra("launching on an AMD GPU, from Linux on x86-64,", "amd") from None
+    usual, shared = paths.get_library_path, _shared_library()
+    paths.get_library_path = (lambda name: os.fsencode(shared)) if shared else usual  # asked once, by the first call
+    try:
+        (status,) = hip.hipInit(0)
     except RuntimeError:
         raise ToolchainError("ROCm's runtime (libamdhip64.so) was not found") from None
+    finally:
+        paths.get_library_path = usual
+    if status:
+        hip.hipGetLastError()
+        raise ToolchainError(f"HIP reports {status.name}")
     return hip
 
 
@@ -113,9 +136,7 @@ class _Loader(Device):
         self.images.append(image)  # HIP may read it later
         function = self._call("hipModuleGetFunction", self._call("hipModuleLoadData", image), entry.encode())
         blocks = self._call("hipModuleOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, shared)
-        if not blocks:
-            raise OutOfResources(f"{self.name} cannot hold {threads} threads of this kernel; use fewer warps")
-        return function, blocks * self.properties["multiprocessor_count"]
+        return function, max(blocks, 1) * self.properties["multiprocessor_count"]
 
     def starter(self, launch: Launch) -> Callable[[int, int, int, int], int]:
         hip, length, pointers = self.hip, ctypes.c_size_t(launch.size), launch.pointers()
@@ -124,8 +145,15 @@ class _Loader(Device):
         arguments = (ctypes.addressof(pointers),) if launch.cooperative else (None, ctypes.addressof(extra))
 
         def start(x: int, y: int, z: int, stream: int, keep: Any = (length, pointers, extra)) -> int:
+            if x * launch.threads >= 2**32:
+                raise LaunchError(
+                    f"HIP starts fewer than 2**32 threads along an axis, and {x:,} programs of {launch.threads} are "
+                    "more; give each program more elements, or use a second axis"
+                )
             with contextlib.nullcontext() if hip.hipGetDevice()[1] == self.index else self.current():
-                return call(launch.function, x, y, z, launch.threads, 1, 1, launch.shared, stream, *arguments)[0]
+                if status := call(launch.function, x, y, z, launch.threads, 1, 1, launch.shared, stream, *arguments)[0]:
+                    hip.hipGetLastError()
+                return status
 
         return start
 

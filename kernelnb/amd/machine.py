@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['OWN_MEMORY', 'BASICS', 'marked', 'is_streaming', 'scope_of', 'is_volatile', 'shares_global_memory', 'fp8_names',
-           'AmdLowering', 'lower_program_id', 'lower_num_programs', 'lower_assert', 'refuse_assembly']
+           'AmdLowering', 'lower_program_id', 'lower_num_programs', 'lower_assert']
 
 # %% ../../nbs/amd/01_machine.ipynb #254df32e
 import contextlib
@@ -15,7 +15,6 @@ import ml_dtypes
 
 from . import lanes as across_lanes
 from ..analysis.aliasing import Aliases, overlap
-from ..base.errors import CompilationError
 from ..base.targets import Target
 from ..base.types import ScalarType, float8e4b8, float8e4nv, float8e5, float8e5b16, float16, float32
 from ..ir import machine_ops, ops
@@ -170,11 +169,3 @@ def lower_num_programs(low: Lowering, op: Op) -> Sequence[Tile]:
 def lower_assert(low: Lowering, op: Op) -> None:
     holds = functools.reduce(Register.__and__, low[op["condition"]])
     guarded(holds ^ 1, lambda: low.code.do("call void @llvm.trap()"))
-
-
-@BASICS.of(ops.INLINE_ASSEMBLY, ops.VOLATILE_ASSEMBLY)
-def refuse_assembly(low: Lowering, op: Op) -> None:
-    raise CompilationError(
-        f"inline assembly cannot run on {low.target}: PTX is for NVIDIA's chips, and llvmlite has no assembler "
-        "for AMD's. Write this step in the tile language."
-    )

@@ -7,12 +7,14 @@ __all__ = ['llvm_features', 'recipe', 'to_amdgcn', 'to_hsaco', 'registers_and_sp
 
 # %% ../../nbs/amd/90_toolchain.ipynb #6c594bb9
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
-from ..base.errors import ToolchainError
+from ..base.errors import ToolchainError, missing_extra
 from ..base.targets import Target
 from ..lower.llvm_pool import Recipe, run_llvm
 
@@ -30,22 +32,34 @@ def to_amdgcn(llir: str, target: Target) -> str:
     return run_llvm(llir, "assembly", recipe(target))
 
 # %% ../../nbs/amd/90_toolchain.ipynb #5ef80f26
-def _linker() -> list[str]:
-    if path := shutil.which("ld.lld"):
-        return [path]
+def _tool(name: str) -> list[str]:
     if (zig := importlib.util.find_spec("ziglang")) and zig.origin:
-        return [str(Path(zig.origin).with_name("zig")), "ld.lld"]
-    raise ToolchainError("linking a code object needs `ld.lld` on PATH, or `pip install 'kernelnb[amd]'`")
+        return [str(Path(zig.origin).with_name("zig")), name]
+    folders = [os.path.join(os.environ.get("ROCM_PATH") or "/opt/rocm", "llvm", "bin"), *os.get_exec_path()]
+    if path := shutil.which(name, path=os.pathsep.join(folders)):
+        return [path]
+    raise missing_extra("making a code object", "amd", f", or put ROCm's `{name}` on PATH")
+
+
+def _run_tool(name: str, source: bytes, target: Target, *flags: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel").write_bytes(source)
+        done = subprocess.run([*_tool(name), *flags, "kernel", "-o", "made"], cwd=folder, capture_output=True)
+        if done.returncode:
+            raise ToolchainError(
+                f"{name} refused this kernel for {target}:\n{done.stderr.decode(errors='replace')[:4000]}"
+            )
+        return Path(folder, "made").read_bytes()
 
 
 def to_hsaco(llir: str, target: Target) -> bytes:
-    command = [*_linker(), "-shared", "--no-undefined", "--threads=1", "-o", "-", "/dev/stdin"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as linker:  # it starts up while LLVM works
-        binary, problems = linker.communicate(run_llvm(llir, "object", recipe(target)))
-    if linker.returncode:
-        raise ToolchainError(f"lld could not link this kernel for {target}:\n{problems.decode(errors='replace')}")
-    return binary
+    if re.search(r' asm (sideeffect )?"', llir):
+        flags = ["--target=amdgcn-amd-amdhsa", f"-mcpu={target.processor}", "-mcode-object-version=5"]
+        flags += ["-Xclangas", "-target-feature", "-Xclangas", "-real-true16"] * target.has("fake16")
+        code = _run_tool("clang", to_amdgcn(llir, target).encode(), target, *flags, "-c", "-x", "assembler")
+    else:
+        code = run_llvm(llir, "object", recipe(target))
+    return _run_tool("ld.lld", code, target, "-shared", "--no-undefined", "--threads=1")
 
 
 def registers_and_spills(amdgcn: str) -> tuple[int, int]:

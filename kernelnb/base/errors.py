@@ -7,7 +7,7 @@ from __future__ import annotations
 
 # %% auto #0
 __all__ = ['Location', 'KernelError', 'CompilationError', 'LaunchError', 'OutOfResources', 'ExecutionError', 'ToolchainError',
-           'IRError', 'located']
+           'IRError', 'missing_extra', 'located']
 
 # %% ../../nbs/base/00_errors.ipynb #b751891b
 import contextlib
@@ -88,6 +88,13 @@ class ToolchainError(KernelError):
 
 class IRError(KernelError):
     "The IR breaks one of its own rules."
+
+
+def missing_extra(purpose: str, extra: str, otherwise: str = "") -> ToolchainError:
+    "The error for a part of the package that is optional, and was not installed."
+    return ToolchainError(
+        f'{purpose} needs the `{extra}` extra: run `pip install ".[{extra}]"` in the clone{otherwise}'
+    )
 
 # %% ../../nbs/base/00_errors.ipynb #6f9045f3
 @contextlib.contextmanager

@@ -89,8 +89,8 @@ def _fault(address: int, element: ScalarType, regions: Sequence[Region], anywher
     where = f"element {offset // element.bytes} of `{region.name}`, which spans {size} elements of {element}"
     advice = "check the offsets and the mask"
     if anywhere:
-        advice = "this pointer was read from memory or made from a number, and on the host it reaches only the"
-        advice += " launch's arguments, so pass the array that it points into as one more"
+        advice = "this pointer was read from memory or made from a number, so check the offsets and the"
+        advice += " mask, and that the array which it points into is still alive"
     if region.storage[0] <= address < region.storage[1]:
         advice += f", or if it is meant to leave this slice, pass the whole array that `{region.name}` was cut from"
     return ExecutionError(f"an out-of-bounds access at {where}; {advice}")

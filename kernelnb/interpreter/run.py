@@ -79,6 +79,7 @@ def interpret(
     "Run every program of `grid`. `observer(program_id, op, results)` is called after each op."
     if len(grid) > 3 or any(size < 0 for size in grid):
         raise LaunchError(f"a grid is at most three sizes, none negative, not {tuple(grid)}")
+    grid = [size * (2 if axis == 0 and kernel.attrs.get("split") else 1) for axis, size in enumerate(grid)]
     if max(grid, default=0) > (limit := kernel.attrs.get("grid_limit", math.inf)):
         raise LaunchError(f"this kernel was built for at most {limit} programs along an axis")
     with np.errstate(all="ignore"):

@@ -6,6 +6,7 @@
 __all__ = ['dot']
 
 # %% ../../nbs/interpreter/03_tiles.ipynb #0d2f052f
+import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -174,10 +175,9 @@ def _assert(program: Program, op: Op, condition: Array) -> None:
 
 
 @rule(ops.INLINE_ASSEMBLY, ops.VOLATILE_ASSEMBLY)
-def _assembly(program: Program, op: Op, values: list[Array]) -> None:
-    raise ExecutionError(
-        "inline assembly, which has a meaning only on its own chip; launch on a GPU, or inside `kernelnb.simulate(...)`"
-    )
+def _assembly(program: Program, op: Op, values: list[Array]) -> list[Array]:
+    "Assembly has a meaning only on a chip, so a later chapter hands it to a simulator."
+    return importlib.import_module("kernelnb.runtime.host_assembly").run_inline_assembly(program, op, values)
 
 
 RULES[ops.PROBE] = lambda program, op, values: values

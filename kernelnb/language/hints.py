@@ -222,7 +222,7 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     - `is_pure`: whether it has no effect but its results, so that it may be moved or dropped.
     - `pack`: how many elements one run takes. Narrow ones share a 32-bit register.
 
-    It runs on the assembly's own chips and in their simulator, and not in the interpreter.
+    It may be PTX or AMDGCN, and runs on that vendor's chips, in their simulator, and on host arrays.
 
     >>> # on sm_90
     >>> tl.inline_asm_elementwise("popc.b32 $0, $1;", "=r,r", [tl.arange(0, 4)], tl.int32, True, 1)

@@ -6,10 +6,10 @@
 __all__ = ['optimise', 'undefined_symbols', 'generate', 'read_requests', 'serve']
 
 # %% ../../nbs/lower/90_llvm_worker.ipynb #c18455fb
+import contextlib
 import marshal
 import os
 import queue
-import resource
 import sys
 import threading
 from typing import Any
@@ -65,7 +65,10 @@ def read_requests(requests: queue.SimpleQueue) -> None:
 
 # %% ../../nbs/lower/90_llvm_worker.ipynb #331ac914
 def serve(marker: bytes, flags: list[str]) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an ordinary answer here
+    with contextlib.suppress(ImportError):  # Windows has neither the module nor core files
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an ordinary answer here
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for flag in flags:

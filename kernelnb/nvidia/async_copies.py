@@ -66,7 +66,8 @@ def lower_wait_copies(low: Lowering, op: Op) -> None:
 # %% ../../nbs/nvidia/04_async_copies.ipynb #d490b829
 @ASYNC_COPIES.of(machine_ops.INIT_BARRIERS, machine_ops.INVALIDATE_BARRIERS)
 def lower_whole_ring(low: Lowering, op: Op) -> None:
-    count = op.attrs.get("count", 0) * (low.kernel.attrs.get("cluster", 1) if op.attrs.get("counts_warps") else 1)
+    shared = op.attrs.get("counts_warps") or op.attrs.get("from_both")
+    count = op.attrs.get("count", 0) * (low.kernel.attrs.get("cluster", 1) if shared else 1)
     text = f"init.shared::cta.b64 [$0], {count}" if count else "inval.shared::cta.b64 [$0]"
     active = leader(low)
     for slot in range(machine_ops.buffer_type(op, "barrier").slots or 1):

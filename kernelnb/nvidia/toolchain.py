@@ -15,7 +15,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.errors import ToolchainError
+from ..base.errors import ToolchainError, missing_extra
 from ..base.targets import Target
 from ..lower.llvm_pool import Recipe, run_llvm
 
@@ -37,15 +37,16 @@ def to_ptx(llir: str, target: Target) -> str:
     return run_llvm(llir, "assembly", recipe(target))
 
 # %% ../../nbs/nvidia/90_toolchain.ipynb #b8be4122
-def find_ptxas() -> str:
+def find_ptxas(target: Target) -> str:
+    "The assembler whose cubins the target's driver can load."
     wheel = importlib.util.find_spec("nvidia")
-    folders = [os.path.join(root, "cu13", "bin") for root in (wheel and wheel.submodule_search_locations) or ()]
+    roots = (wheel and wheel.submodule_search_locations) or ()
+    releases = ["cu13", "cuda_nvcc"][target.cuda == 12 :]  # the folders of CUDA 13's wheel, and of 12's
+    folders = [os.path.join(root, release, "bin") for release in releases for root in roots]
     folders += [*os.get_exec_path(), os.path.join(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")]
     if path := shutil.which("ptxas", path=os.pathsep.join(folders)):
         return path
-    raise ToolchainError(
-        "assembling a cubin needs `pip install 'kernelnb[nvidia]'`, or a CUDA toolkit's `ptxas` on PATH"
-    )
+    raise missing_extra("assembling a cubin, on Linux or Windows,", "nvidia", ", or put a toolkit's `ptxas` on PATH")
 
 # %% ../../nbs/nvidia/90_toolchain.ipynb #03dd9965
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def to_cubin(ptx: str, target: Target, options: tuple[str, ...] = ()) -> Cubin:
     try:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "kernel.ptx").write_text(ptx, "utf-8")
-            command = [find_ptxas(), *flags, "kernel.ptx", "-o", "kernel.cubin"]
+            command = [find_ptxas(target), *flags, "kernel.ptx", "-o", "kernel.cubin"]
             done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
             log = done.stdout.decode(errors="replace")
             if done.returncode:

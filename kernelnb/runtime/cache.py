@@ -42,6 +42,7 @@ def cache_key(*inputs: object) -> str:
 
 # %% ../../nbs/runtime/04_cache.ipynb #2846e045
 SHARDS = 64
+_USER = os.getuid() if hasattr(os, "getuid") else None
 
 
 def cache_limit() -> int:
@@ -54,14 +55,14 @@ def cache_limit() -> int:
 
 def cache_folder() -> Path:
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "kernelnb")
-    return Path(os.path.expanduser(os.environ.get("KERNELNB_CACHE_DIR") or default), f"user-{os.getuid()}")
+    return Path(os.path.expanduser(os.environ.get("KERNELNB_CACHE_DIR") or default), f"user-{_USER or 0}")
 
 
 def _path(key: str, kind: str) -> Path:
     folder = cache_folder()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+    if _USER is not None and (status.st_uid != _USER or status.st_mode & 0o022):
         raise PermissionError(f"others can write to {folder}")
     return folder / f"{int(key[:4], 16) % SHARDS:02}" / f"{key}.{kind}"
 

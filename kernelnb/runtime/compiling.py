@@ -40,7 +40,7 @@ from ..ir.verifier import verify
 from ..language.frontend.entry import build_kernel
 from ..language.frontend.source import KernelFunction
 from ..language.watching import Watch, reach, setting, watching
-from ..lower.llvm_pool import POOL
+from ..lower.llvm_pool import POOL, after_fork
 from ..nvidia import toolchain as nvidia
 from . import cache
 from ..viz.diffs import Diff, diff
@@ -169,6 +169,7 @@ def _written(kernel: Kernel) -> Any:
         written=[p.name for p in written],
         stores_to=[p.name for p in written if p.alias in writes],
         updated=[p.name for p in written if reads & {p.alias, ANYWHERE}],
+        makes_pointers=ANYWHERE in reads | writes,
     )
 
 
@@ -218,7 +219,7 @@ def run_passes(job: Job) -> Kernel:
 
 # %% ../../nbs/runtime/05_compiling.ipynb #722b660b
 COMPILER = SimpleNamespace(lock=threading.RLock())
-os.register_at_fork(after_in_child=lambda: setattr(COMPILER, "lock", threading.RLock()))
+after_fork(lambda: setattr(COMPILER, "lock", threading.RLock()))
 
 
 def _summary(kernel: Kernel, **more: Any) -> bytes:
@@ -311,6 +312,7 @@ def _assemble(key: str, ptx: Callable[[], str], target: Target) -> nvidia.Cubin:
         binary = report.pop("binary")
         return json.dumps(report).encode() + b"\n" + binary
 
+    key = cache.cache_key(key, assembler := nvidia.find_ptxas(target), os.stat(assembler).st_mtime_ns)
     report, _, binary = _cached(key, "cubin", entry).partition(b"\n")
     fields = json.loads(report)
     return nvidia.Cubin(binary, **fields | {"warnings": tuple(fields["warnings"])})
@@ -329,12 +331,17 @@ class _Forms:
         self.job = settled(job, attrs)
         self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
         self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
-        usual = dict(shared=0, num_ctas=1, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[])
+        usual = dict(
+            shared=0, split=False, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[]
+        )
         usual |= dict(packed=1, grid_limit=2**31 - 1, launch_cooperative_grid=False, overlaps="never")
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)
         )
+        self.metadata.num_ctas = 1 + self.metadata.split
+        if self.metadata.split and "grid_limit" in attrs:  # the passes counted blocks, and a launch counts programs
+            self.metadata.grid_limit //= 2
         self.code_key = cache.cache_key(job.compiler, summary.get("llir"))
         self._cubin = functools.cache(lambda: _assemble(self.code_key, lambda: self.asm["ptx"], self._chip))
         source = job.function.src

@@ -26,7 +26,7 @@ from .arrays import View, element_type, view_of
 from ..tools.tensor_descriptor import TensorDescriptor
 
 # %% ../../nbs/runtime/03_specialise.ipynb #055ae8e2
-_DROPPED = {"num_ctas", "sanitize_overflow", "extern_libs", "enable_reflect_ftz", "schedule_hint"}
+_DROPPED = {"sanitize_overflow", "extern_libs", "enable_reflect_ftz", "schedule_hint"}
 _DROPPED |= {"arch", "ptx_version", "ptx_options", "sched4reg", "clc", "min_shared_mem", "instrumentation_mode"}
 _DROPPED |= {"fpsan_homomorphic_casts", "allow_flush_denorm", "llvm_fn_attrs", "wgp_cu_mode"}
 
@@ -45,7 +45,7 @@ def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: _option(name, unwrap(value))
         for name, value in given.items()
-        if name in OPTIONS and unwrap(value) is not None
+        if name in OPTIONS and unwrap(value) is not None and (name, unwrap(value)) != ("num_ctas", 1)
     }
 
 # %% ../../nbs/runtime/03_specialise.ipynb #c9cc839a

@@ -42,7 +42,7 @@ def test_right_and_accepted_by_the_assembler(name, chip):
     problem.check()
     assert chip == "sm_100" or not compiled.grep("tcgen05")
     assert chip == "sm_120" or name not in ON_TENSOR_CORES or compiled.grep(r"tcgen05\.mma")
-    assert chip == "sm_120" or name not in SCALED or compiled.grep("block_scale")
+    assert name not in SCALED or compiled.grep("block_scale")
     pytest.importorskip("cuda.bindings")
     assert compiled.asm["cubin"][:4] == b"\x7fELF"
 

@@ -35,6 +35,9 @@ def with_mock(chip, *arguments, **settings):
         pytest.param("gfx942", QUICK, dict(MOCK_GPU_COUNT="2"), marks=slow),
         pytest.param("sm_90", "", dict(MOCK_GPU_COUNT="2"), marks=slow),
         pytest.param("sm_90", "tensor_maps or queries", dict(KERNELNB_TARGET="sm_80"), marks=slow),
+        pytest.param("gfx1103", "scalar", {}, marks=slow),
+        pytest.param("sm_107", "scalar or tensor_maps", {}, marks=slow),
+        pytest.param("sm_90", "scalar or queries", dict(MOCK_GPU_DRIVER="12080"), marks=slow),
         pytest.param("gfx1100", "scalar or grids", {}, marks=slow),
     ],
 )

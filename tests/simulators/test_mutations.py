@@ -11,7 +11,7 @@ import pytest
 
 from kernelnb.base.errors import ExecutionError
 from kernelnb.base.targets import find_target
-from tests.support.simulator_cases import KERNELS, scaled
+from tests.support.simulator_cases import KERNELS, paired, scaled
 from tests.support.triton_harness import launcher, our_assembly, triton_case
 from tests.support.yardstick_cases import attention, load_kernels, matmul, matmul_int4
 
@@ -32,9 +32,12 @@ MAKERS = {
     "int4": lambda: matmul_int4(13, 64, 640),
     "attention": one_block_of_attention,
     "scaled": lambda: scaled("e4m3", "e4m3", 32, 128, True, find_target("sm_100"), None),
+    "two-CTA": lambda: paired(256, 32, True, find_target("sm_100"), None),
+    "multicast": lambda: paired(128, 32, True, find_target("sm_100"), None),
 }
 SUBJECTS = [("kernelnb", name, chip, {}) for name in ("matmul", "attention") for chip in ("sm_80", "sm_90", "sm_100")]
 SUBJECTS += [("kernelnb", "matmul", "sm_90", {"bulk_copies": False}), ("kernelnb", "cluster", "sm_90", {})]
+SUBJECTS += [("kernelnb", name, "sm_100", {}) for name in ("two-CTA", "multicast")]
 LANES_READ = [("int4", "sm_90"), ("int4", "sm_120")]  # where lanes read a buffer themselves, and then one frees it
 SUBJECTS += [("kernelnb", name, chip, {}) for name, chip in LANES_READ]
 SUBJECTS += [("triton", name, "sm_100", {}) for name in ("matmul", "attention", "scaled")]
@@ -49,12 +52,13 @@ def blanked(text, site):
 @pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "name", "chip", "options"), SUBJECTS, ids=str)
 def test_each_removal_is_caught_or_redundant(compiler, name, chip, options):
-    case, kernels = MAKERS[name](), load_kernels(compiler, KERNELS) if name == "scaled" else load_kernels(compiler)
+    case = MAKERS[name]()
+    kernels = load_kernels(compiler, KERNELS) if case.kernel in ("scaled", "paired") else load_kernels(compiler)
     case.options |= options
     assembly = triton_case(kernels, case, chip) if compiler == "triton" else our_assembly(launcher(kernels, case), chip)
     forms = assembly.run().forms
     case.check()
-    assert name != "cluster" or any("multicast" in form for form in forms)
+    assert name not in ("cluster", "two-CTA", "multicast") or any("multicast" in form for form in forms)
     text, caught, redundant = assembly.text, [], []
     for site in SYNCHRONISATION.finditer(assembly.text):
         case.out[...] = 77

@@ -23,6 +23,7 @@ from tests.support.yardstick_cases import CASES, load_kernels
 
 EVIDENCE = Path(__file__).parents[2] / "nbs" / "simulator" / "ptx" / "15_evidence.ipynb"
 CHIPS = dict(dot="sm_80 sm_90 sm_100", scaled="sm_100 sm_120", specialised="sm_100", gather_scatter="sm_100")
+CHIPS["paired"] = "sm_100"
 RUNS = [(name, chip) for name in CASES for chip in ("sm_80", "sm_90", "sm_100")]
 RUNS += [(name, chip) for name in MORE_CASES for chip in CHIPS.get(name.split("-")[0], "sm_90").split()]
 ON_HOPPER = [(name, chip) for name, chip in RUNS if chip in ("sm_80", "sm_90")]

@@ -4,7 +4,8 @@
 
 It sits below the real Python bindings, as `libcuda.so.1` or `libamdhip64.so`, so our calls are checked against their
 signatures. It reads a launch's arguments as a GPU would: by the PTX's parameter list, or the code object's metadata.
-`MOCK_GPU_COUNT` sets the number of devices. Torch's host tensors pass for tensors on the first of them.
+`MOCK_GPU_COUNT` sets the number of devices, and `MOCK_GPU_DRIVER` the version of CUDA's driver.
+Torch's host tensors pass for tensors on the first of them.
 """
 
 import ctypes
@@ -25,12 +26,13 @@ import numpy as np
 import pytest
 
 from kernelnb.base.memory import Region, TensorMap
-from kernelnb.base.targets import TARGETS
+from kernelnb.base.targets import find_target
 from kernelnb.runtime import arrays, launching
 from kernelnb.simulator.run import run_assembly
 
-INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_FOUND, LAUNCH_FAILED = 1, 201, 400, 500, 719
-SMS = 2
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_IMAGE, INVALID_CONTEXT = 1, 2, 200, 201
+INVALID_HANDLE, NOT_FOUND, LAUNCH_FAILED = 400, 500, 719
+SMS, MEMORY, DRIVER = 2, 2**36, int(os.environ.get("MOCK_GPU_DRIVER", 13000))
 CAPTURED = 0xCA  # a stream that says it is being captured into a graph
 
 
@@ -61,6 +63,7 @@ class Gpu:
     def __init__(self, target, count):
         self.target, self.count, self.thread, self.lock = target, count, threading.local(), threading.RLock()
         self.handles, self.objects, self.memory = itertools.count(0x1000), {}, {}
+        self.last_error, self.blocks = 0, 1  # what HIP keeps until asked; the occupancy that is reported
         self.loading = None  # the compiled kernel whose binary is on its way
 
     def new(self, out, thing):
@@ -68,6 +71,7 @@ class Gpu:
         put(out, handle)
 
     def allocate(self, out, size):
+        need(size <= MEMORY, OUT_OF_MEMORY)
         data = np.full(size + 256, 0xA5, np.uint8)
         data = data[-data.ctypes.data % 256 :][:size]
         self.memory[data.ctypes.data] = Region("memory", data.ctypes.data, data), self.device()
@@ -84,6 +88,7 @@ class Gpu:
         compiled = self.loading
         expected = compiled.binary if ctypes.string_at(image, 4) == b"\x7fELF" else compiled.assembly.encode() + b"\0"
         need(ctypes.string_at(image, len(expected)) == expected)
+        need(self.takes(expected), INVALID_IMAGE)
         self.new(out, dict(text=compiled.assembly, target=compiled.target, device=self.device(), shared=48 * 1024))
 
     def function(self, out, module, name: c_char_p):
@@ -91,7 +96,7 @@ class Gpu:
         put(out, module)
 
     def occupancy(self, out, function, threads: c_int, shared):
-        put(out, 1, c_int)
+        put(out, self.blocks, c_int)
 
     def run(self, function, grid, block, shared, arguments):
         code = self.objects[function]
@@ -144,8 +149,12 @@ class Cuda(Gpu):
         need(getattr(self.thread, "context", 0), INVALID_CONTEXT)
         return self.thread.context - 0x100
 
+    def takes(self, image):
+        "A cubin whose header has the ABI version 8 is from CUDA 13; or, for Blackwell, perhaps from 12."
+        return DRIVER >= 13000 or not image.startswith(b"\x7fELF") or image[8] < 8 or self.target.capability >= 100
+
     def attribute(self, out, which: c_int):
-        major, minor = divmod(int(self.target.name[3:]), 10)
+        major, minor = divmod(self.target.capability, 10)
         known = {75: major, 76: minor, 97: self.target.shared_bytes, 16: SMS, 10: 32, 12: 65536}
         put(out, known.get(which, 1), c_int)
 
@@ -206,15 +215,15 @@ class Cuda(Gpu):
         self.run(function, tuple(sizes[:3]), tuple(sizes[3:]), shared, arguments)
 
     def resolve(self, name: c_char_p, out, version: c_int, flags, status):
-        put(out, self.pointers.get(name.decode(), 0))
+        put(out, pointer := self.pointers.get(name.decode(), 0) if version <= DRIVER else 0)
         if status:
-            put(status, 0 if name.decode() in self.pointers else 1, c_int)
+            put(status, 0 if pointer else 1, c_int)
 
     def calls(self):
         return self.common("cu") | {
             "cuGetProcAddress_v2": self.resolve,
             "cuGetProcAddress": self.resolve,
-            "cuDriverGetVersion": lambda out: put(out, 13000, c_int),
+            "cuDriverGetVersion": lambda out: put(out, DRIVER, c_int),
             "cuDeviceGetCount": self.device_count,
             "cuDeviceGet": self.get_device,
             "cuDeviceGetName": lambda out: self.copy(out, b"Mock GPU\0", 9),
@@ -246,6 +255,14 @@ class Hip(Gpu):
     def device(self):
         return getattr(self.thread, "device", 0)
 
+    def takes(self, image):
+        "As before ROCm 6.3: the ABI version 3 stands for a code object of version 5."
+        return image[8] <= 3
+
+    def take_error(self):
+        error, self.last_error = self.last_error, 0
+        return error
+
     def set_device(self, index: c_int):
         need(0 <= index < self.count)
         self.thread.device = index
@@ -267,6 +284,7 @@ class Hip(Gpu):
         *sizes, shared = (value & 0xFFFFFFFF for value in rest[:7])
         _, pointers, extra = rest[7:10]
         first, buffer, second, length, end = words(extra, 5)
+        need(sizes[0] * sizes[3] < 2**32)
         need(not pointers and (first, second, end) == (1, 2, 3))
         fields, self.attributes = self.fields(function), set()
         need(words(length, 1)[0] == max(map(sum, fields), default=0))
@@ -289,6 +307,7 @@ class Hip(Gpu):
         return self.common("hip") | {
             "hipGetDeviceCount": self.device_count,
             "hipGetDevice": lambda out: put(out, self.device(), c_int),
+            "hipGetLastError": self.take_error,
             "hipSetDevice": self.set_device,
             "hipGetDevicePropertiesR0600": self.properties,
             "hipDeviceSynchronize": self.nothing,
@@ -302,7 +321,7 @@ class Hip(Gpu):
         }
 
 
-def as_callback(call):
+def as_callback(gpu, call):
     """A C function for `call`. Its arguments are 64-bit words unless annotated; twelve in all, with `*rest`."""
     parameters = inspect.signature(call).parameters.values()
     types = [c_uint64 if p.annotation is p.empty else p.annotation for p in parameters if p.kind != p.VAR_POSITIONAL]
@@ -310,27 +329,31 @@ def as_callback(call):
 
     def guarded(*arguments):
         try:
-            call(*arguments)
+            result = call(*arguments)
         except Refusal as refusal:
+            gpu.last_error = refusal.args[0]
             return refusal.args[0]
         except Exception:
             traceback.print_exc()
             return LAUNCH_FAILED
-        return 0
+        return result or 0
 
     return ctypes.CFUNCTYPE(c_int, *types)(guarded)
 
 
-def load_library(gpu):
-    """Build a library under the driver's name, whose functions only pass their arguments on."""
-    gpu.callbacks = {name: as_callback(call) for name, call in gpu.calls().items()}
+def build_library(gpu, path, soname):
+    """Build a library whose functions only pass their arguments on."""
+    gpu.callbacks = {name: as_callback(gpu, call) for name, call in gpu.calls().items()}
     gpu.pointers = {name: ctypes.cast(callback, ctypes.c_void_p).value for name, callback in gpu.callbacks.items()}
     given, passed = ", ".join(f"long {name}" for name in "abcdefghijkl"), ", ".join("abcdefghijkl")
     source = [f"int {n}({given}) {{ return ((int (*)({given})){gpu.pointers[n]}UL)({passed}); }}" for n in gpu.exported]
+    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{soname}", "-o", path, "-xc", "-"]
+    subprocess.run(command, input="\n".join(source), text=True, check=True)
+
+
+def load_library(gpu):
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, gpu.library)
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{gpu.library}", "-o", path, "-xc", "-"]
-        subprocess.run(command, input="\n".join(source), text=True, check=True)
+        build_library(gpu, path := os.path.join(folder, gpu.library), gpu.library)
         gpu.loaded = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
 
@@ -351,7 +374,7 @@ def adopt_torch(gpu):
 
 
 def install(name, count=1):
-    gpu = (Cuda if TARGETS[name].vendor == "nvidia" else Hip)(TARGETS[name], count)
+    gpu = (Cuda if find_target(name).vendor == "nvidia" else Hip)(find_target(name), count)
     load_library(gpu)
     prepare = launching.Launcher.__init__
 

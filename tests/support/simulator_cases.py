@@ -47,7 +47,7 @@ def scaled_operand(seed, rows, K, format, group):
 
 
 def scaled(FA, FB, group, N, tiled, target, kernels):
-    needs(target, "tcgen05" if tiled or target.name != "sm_120" else "fp8")
+    needs(target, "tcgen05" if tiled or not target.has("scaled_mma") else "fp8")
     M, K, BK, arguments, dense = 128, 512, 256 if FA == FB == "e2m1" else 128, [], []
     for seed, (rows, format) in enumerate([(M, FA), (N, FB)]):
         stored, scales, values = scaled_operand(seed, rows, K, format, group)
@@ -68,6 +68,16 @@ def specialised(target, kernels):
     a, b, out = integers(0, (128, 448), "f16"), integers(1, (128, 448), "f16"), blank(128, 128, dtype=np.float16)
     arguments = HostDescriptor(a, (128, 64)), HostDescriptor(b, (128, 64)), HostDescriptor(out, (128, 128)), 448
     return Case("specialised", (1,), arguments, dict(BM=128, BN=128, BK=64), out, wide(a) @ wide(b).T, 0)
+
+
+def paired(BM, BN, transposed, target, kernels, programs=1, K=320, **options):
+    needs(target, "tcgen05")
+    a, b = integers(0, (programs * BM - 8, 320), "f16"), integers(1, (320, BN), "f16")
+    out = blank(len(a), BN, dtype=np.float16)
+    right = HostDescriptor(aligned(b.T.copy()), (BN, 64)) if transposed else HostDescriptor(b, (64, BN))
+    arguments = HostDescriptor(a, (BM, 64)), right, HostDescriptor(out, (BM, BN)), K
+    options = dict(BM=BM, BN=BN, BK=64, TRANSPOSED=transposed, num_ctas=2, num_stages=2) | options
+    return Case("paired", (programs,), arguments, options, out, wide(a[:, :K]) @ wide(b[:K]), 0)
 
 
 def gather_scatter(target, kernels):
@@ -180,6 +190,7 @@ CASTS += [
 FAMILIES = {
     dot: DOTS,
     scaled: [(*row, n, tiled) for row in SCALED for n, tiled in [(128, False), (256, True)]],
+    paired: [(256, 128, False), (256, 64, True)],
     specialised: [()],
     gather_scatter: [()],
     box: [(rank, rank % 2 == 0) for rank in range(1, 6)],

@@ -59,6 +59,14 @@ def specialised(a, b, c, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
 
 
 @triton.jit
+def paired(a, b, c, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, TRANSPOSED: tl.constexpr):
+    row, acc = tl.program_id(0) * BM, tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        acc = tl.dot(a.load([row, k]), b.load([0, k]).T if TRANSPOSED else b.load([k, 0]), acc)
+    c.store([row, 0], acc.to(tl.float16))
+
+
+@triton.jit
 def gather_scatter(x, out, rows, R: tl.constexpr, C: tl.constexpr):
     index = tl.load(rows + tl.arange(0, R))
     dx = tl.make_tensor_descriptor(x, [R, C], [C, 1], [1, C])

@@ -86,7 +86,7 @@ def triton_assembly(kernel, target, grid, arguments, options):
         hint += [["tt.pointer_range", 32]] * (target.vendor == "amd" and isinstance(value, np.ndarray))
         hints[(kernel.arg_names.index(name),)] = hint
     nvidia = target.vendor == "nvidia"
-    chip = GPUTarget("cuda", int(target.name[3:]), 32) if nvidia else GPUTarget("hip", target.name, target.warp_size)
+    chip = GPUTarget("cuda", target.capability, 32) if nvidia else GPUTarget("hip", target.name, target.warp_size)
     source = triton.compiler.ASTSource(kernel, signature, constants, hints)
     compiled = triton.compile(source, chip, {k: v for k, v in options.items() if k not in kernel.arg_names})
 
@@ -98,6 +98,7 @@ def triton_assembly(kernel, target, grid, arguments, options):
     regions = [region_of(name, array) for name, array in arrays.items() if isinstance(array, np.ndarray)]
     values += [np.uint64(scratch.ctypes.data), np.uint64(0)]  # Triton's global and profiling scratch
     text, threads = compiled.asm["ptx" if nvidia else "amdgcn"], metadata.num_warps * target.warp_size
+    grid = (grid[0] * metadata.num_ctas, *grid[1:])
     return Assembly(text, target, grid, threads, metadata.shared, values, regions)
 
 

@@ -16,17 +16,14 @@ from ...ir.core import Kernel, Op, Value
 from ...ir.tensor_ops import RELABEL_BUFFER
 from ...layout.linear import inverse_order, permutation
 from ...layout.tensor_memory import staged_scales
+from ...lower.scaled_dots import depth_of
 from .tcgen05 import fits_tensor_memory
 from ...passes.layouts.dots import staged
 
 # %% ../../../nbs/nvidia/blackwell/01_block_scaling.ipynb #9dddb70d
-def _depth(dot: Op) -> int:
-    return dot["a"].type.shape[-1] * (2 if dot.attrs["a_format"] == "e2m1" else 1)
-
-
 def scaled_kind(dot: Op) -> tuple[str, int] | None:
     "The kind of instruction that can do a `scaled_dot`, and its group."
-    formats, depth = {dot.attrs["a_format"], dot.attrs["b_format"]}, _depth(dot)
+    formats, depth = {dot.attrs["a_format"], dot.attrs["b_format"]}, depth_of(dot)
     scales = {(scale.type.element, scale.type.shape[-1]) for name in "ab" if (scale := dot.get(f"{name}_scale"))}
     along_k = all(dot.attrs.get(f"{name}_k_pack", True) for name in "ab")
     if len(scales) != 1 or not along_k or not formats <= {"e4m3", "e5m2", "e2m1"}:
@@ -58,7 +55,7 @@ def _repeated(build: Builder, value: Value, axis: int, run: int, times: int) -> 
 
 
 def _scales(dot: Op, name: str, rows: int) -> Value:
-    build, groups = Builder.before(dot), _depth(dot) // dot.attrs["group"]
+    build, groups = Builder.before(dot), depth_of(dot) // dot.attrs["group"]
     if not (scale := dot.get(f"{name}_scale")):
         element = (dot.get("a_scale") or dot["b_scale"]).type.element
         scale = build.spread(build.constant(127 if element is uint8 else 1, element), (rows, groups))

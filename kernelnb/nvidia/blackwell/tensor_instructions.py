@@ -23,12 +23,13 @@ from ...lower.lowering import Lowering, Rules, Tile, linear, llvm_type
 from ...lower.shared_memory import is_owner, load_words, lower_allocate, lower_slot
 from ..async_copies import lower_arrive
 from ..instructions import operands, ptx, ptx_if
-from ..machine import PtxLowering, is_first_warp, leader
+from ..machine import PtxLowering, cluster_rank, is_first_warp, leader
 from ..mma.wgmma import descriptor_fields, panel_of
 from ..warp_specialization.partition import lower_roles
 
 # %% ../../../nbs/nvidia/blackwell/06_tensor_instructions.ipynb #69988ed1
 TENSOR_MEMORY = Rules()
+_CLUSTER_BARRIER = "barrier.cluster.arrive;\nbarrier.cluster.wait;"
 
 
 def _fence(low: Lowering, op: Op, side: str) -> None:
@@ -41,11 +42,18 @@ def _fence(low: Lowering, op: Op, side: str) -> None:
         ptx(low.code, f"tcgen05.fence::{side}_thread_sync;")
 
 
+def _blocks(low: Lowering) -> int:
+    "How many blocks each instruction works on: one, or a pair."
+    return low.kernel.attrs.get("cta_group", 1)
+
+
 @TENSOR_MEMORY.of(tensor_ops.RESERVE_COLUMNS)
 def lower_reserve(low: Lowering, op: Op) -> Sequence[Tile]:
-    text = f"tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], {op.attrs['columns']};"
+    if _blocks(low) > 1:  # the two reserve together, so both must have started
+        ptx(low.code, _CLUSTER_BARRIER)
+    text = f"tcgen05.alloc.cta_group::{_blocks(low)}.sync.aligned.shared::cta.b32 [$0], {op.attrs['columns']};"
     ptx_if(is_first_warp(low), text, low.scratch(op))
-    ptx_if(is_first_warp(low), "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;")
+    ptx_if(is_first_warp(low), f"tcgen05.relinquish_alloc_permit.cta_group::{_blocks(low)}.sync.aligned;")
     low.barrier()
     return [load_words(low.scratch(op), ["i32"])]
 
@@ -54,7 +62,7 @@ def lower_reserve(low: Lowering, op: Op) -> Sequence[Tile]:
 def lower_release(low: Lowering, op: Op) -> None:
     low.barrier()
     ptx(low.code, "tcgen05.fence::after_thread_sync;")
-    text = f"tcgen05.dealloc.cta_group::1.sync.aligned.b32 $0, {low.kernel.attrs['tensor_columns']};"
+    text = f"tcgen05.dealloc.cta_group::{_blocks(low)}.sync.aligned.b32 $0, {low.kernel.attrs['tensor_columns']};"
     ptx_if(is_first_warp(low), text, low.scalar(op["base"]))
 
 
@@ -138,9 +146,6 @@ def instruction_descriptor(op: Op, rows: int, columns: int, scale_byte: int) -> 
     return word | (2 if op["accumulator"].type.element is int32 else 1) << 4
 
 # %% ../../../nbs/nvidia/blackwell/06_tensor_instructions.ipynb #d0811f37
-_COMMIT = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];"
-
-
 def _cell(low: Lowering, buffer: Value, at: Shape) -> Register:
     return low.scalar(buffer) + buffer.type.layout.address(flat_index(buffer.type.shape, at))
 
@@ -156,7 +161,9 @@ def _issue(low: Lowering, op: Op) -> None:
     height, width, step = min(rows, 128), min(columns, 256), 32 // op["a"].type.element.bytes
     groups = (32 if kind == "mxf8f6f4" else 64) // op.attrs["group"] if op.get("a_scale") else 0  # in one instruction
     keep = low.scalar(op["use_accumulator"]) if op.get("use_accumulator") else low.true
-    head = f"tcgen05.mma.cta_group::1.kind::{kind}" + f".block_scale.block{op.attrs.get('group')}" * bool(groups)
+    head = f"tcgen05.mma.cta_group::{_blocks(low)}.kind::{kind}" + f".block_scale.block{op.attrs.get('group')}" * bool(
+        groups
+    )
     text = f"{head} [$0], {'[$1]' if in_tensor_memory(op['a']) else '$1'}, $2, $3, {'[$5], [$6], ' * bool(groups)}$4;"
     for row in range(0, rows, height):
         for column in range(0, columns, width):
@@ -166,7 +173,7 @@ def _issue(low: Lowering, op: Op) -> None:
                     _cell(low, op[name], (at, group)) for name, at in (("a_scale", row), ("b_scale", column)) if groups
                 ]
                 factors = _operand(low, op, "a", (row, k)), _operand(low, op, "b", (k, column))
-                word = low.code.constant(instruction_descriptor(op, height, width, group % 4))
+                word = low.code.constant(instruction_descriptor(op, height * _blocks(low), width, group % 4))
                 ptx(
                     low.code,
                     text,
@@ -188,7 +195,13 @@ def _copy(low: Lowering, op: Op) -> None:
 
 # %% ../../../nbs/nvidia/blackwell/06_tensor_instructions.ipynb #1fbf4f49
 def _commit(low: Lowering, op: Op) -> None:
-    ptx(low.code, _COMMIT, low.scalar(op["barrier"]))
+    form = f"tcgen05.commit.cta_group::{_blocks(low)}.mbarrier::arrive::one.shared::cluster"
+    if op.attrs.get("to_both"):
+        ptx(
+            low.code, f"{form}.multicast::cluster.b64 [$0], $1;", low.scalar(op["barrier"]), low.code.constant(3, "i16")
+        )
+    else:
+        ptx(low.code, f"{form}.b64 [$0];", low.scalar(op["barrier"]))
 
 
 _BY_LEADER = {tensor_ops.TENSOR_DOT: _issue, tensor_ops.COPY_SCALES: _copy, machine_ops.ARRIVE: _commit}
@@ -224,9 +237,14 @@ def lower_three_roles(low: Lowering, op: Op) -> None:
         lower_roles(low, op)
         return
     code, warp, warps = low.code, low.warp, low.kernel.num_warps
+    if paired := low.kernel.attrs.get("cluster"):  # neither block may signal the other's barriers before they exist...
+        ptx(code, f"fence.mbarrier_init.release.cluster;\n{_CLUSTER_BARRIER}")
+    issues = code.compare("eq", cluster_rank(low), 0) if _blocks(low) > 1 else low.true
     low.warp = code.constant(0)
-    for number, region in enumerate(helpers.regions):
-        guarded(code.compare("eq", warp, warps + number), functools.partial(low.run, region, []))  # type: ignore[arg-type]
+    for number, (region, active) in enumerate(zip(helpers.regions, (low.true, issues))):
+        guarded(code.compare("eq", warp, warps + number) & active, functools.partial(low.run, region, []))  # type: ignore[arg-type]
     low.warp, low.barrier_operands = warp, f"1, {32 * warps}"
     guarded(code.compare("ult", warp, warps), functools.partial(low.run, op.regions[1], []))  # type: ignore[arg-type]
     low.barrier_operands = "0"
+    if paired:  # ...or after they are gone
+        ptx(code, _CLUSTER_BARRIER)

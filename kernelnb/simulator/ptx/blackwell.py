@@ -9,20 +9,22 @@ from __future__ import annotations
 __all__ = ['Multiplication', 'unpack_instruction']
 
 # %% ../../../nbs/simulator/ptx/12_blackwell.ipynb #84700650
+import copy
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...base.errors import ExecutionError
 from ..core.shared_memory import Access
-from .copies import Queue, each_lane
+from .copies import Queue, each_lane, multicast_barriers
 from .decoder import Execute, Op, bits_of, instruction
+from .launch import owe
 from .matrices import Matrix, multiply, narrow, widen
 from .memory import space_of
 from .sync import async_access, mbarriers
 from .syntax import Address
-from .tensor_memory import TensorMemory, tensor_address
+from .tensor_memory import TensorMemory, cta_group, tensor_address
 from .warp import PtxWarp
 from .warpgroups import Descriptor, read_operand
 
@@ -33,7 +35,7 @@ _TYPES |= {"f8f6f4": _NARROW, "mxf8f6f4": _NARROW, "mxf4": {1: "e2m1"}, "mxf4nvf
 
 
 class Multiplication(NamedTuple):
-    "An instruction descriptor, unpacked. Pairs are for A and B."
+    "An instruction descriptor, unpacked. Pairs are for A and B, and `m` is the rows of one block."
 
     m: int
     n: int
@@ -47,7 +49,7 @@ class Multiplication(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def unpack_instruction(kind: str, word: int) -> Multiplication:
+def unpack_instruction(kind: str, word: int, blocks: int = 1) -> Multiplication:
     scaled, left, right = kind.startswith("mx"), _TYPES[kind].get(word >> 7 & 7), _TYPES[kind].get(word >> 10 & 7)
     m, n = (word >> 24 & 31) << 4, (word >> 17 & 63) << 3
     result, transposed = "f32" if scaled else ("f16", "f32", "s32", "")[word >> 4 & 3], (word >> 15 & 1, word >> 16 & 1)
@@ -55,7 +57,9 @@ def unpack_instruction(kind: str, word: int) -> Multiplication:
     rules = {
         "reserved bits, and those for sparsity, must be zero": not word & (0x8700004F if scaled else 0xE0800047),
         "its types must suit its kind": left and right and result in results and (kind != "f16" or left == right),
-        "M must be 128, or 64 without scales": m == 128 or m == 64 and not scaled,
+        "M must be 128, or 64 without scales; for a pair, we model only 256": m == 128 * blocks
+        or (m, blocks, scaled) == (64, 1, False),
+        "N must be a multiple of 32 for a pair": blocks == 1 or not n % 32,
         "N must be from 8 to 256": 8 <= n <= 256,
         "N must be a multiple of 16 here": not n % 16 or not (kind == "i8" and n > 32 or transposed[1] and "8" in kind),
         "only 8-bit and 16-bit operands can be transposed here": not any(
@@ -67,7 +71,7 @@ def unpack_instruction(kind: str, word: int) -> Multiplication:
         raise ExecutionError(f"the instruction descriptor {word:#x} is not valid for kind {kind}: {rule}")
     sign, scale_type = -1 if (word >> 13 ^ word >> 14) & 1 else 1, "ue8m0" if word >> 23 & 1 else "e4m3"
     types, scale_bytes = (str(left), str(right)), (word >> 29 & 3, word >> 4 & 3)
-    return Multiplication(m, n, result, types, transposed, sign, bool(word & 8), scale_type, scale_bytes)
+    return Multiplication(m // blocks, n, result, types, transposed, sign, bool(word & 8), scale_type, scale_bytes)
 
 
 def _descriptor(word: int) -> Descriptor:
@@ -91,26 +95,29 @@ def _issue(warp: PtxWarp) -> Access:
 
 @instruction("tcgen05.commit")
 def _commit(op: Op) -> Execute:
-    op.requires("tcgen05")
-    op.one_of("cta_group::1")
+    cta_group(op)
     op.one_of("mbarrier::arrive::one")
     space_of(op)
     op.one_of("b64")
     find = mbarriers(op, op.operands[0])
+    ranks = [op.slot(op.operands[1], "b16")] if op.take("multicast::cluster") else []
 
     def execute(warp: PtxWarp) -> None:
-        ((barrier, _),) = find(warp)
-        _queue(warp).drain(warp.active, barrier.clock)
-        warp.release(barrier.clock)
-        barrier.signal(arrivals=1)
+        ((named, _),) = find(warp)
+        for barrier in multicast_barriers(warp, named, ranks):
+            if barrier.block is not warp.block:
+                owe(warp, barrier.block, warp.agent, "a commit from another block")
+            _queue(warp).drain(warp.active, barrier.clock)
+            warp.release(barrier.clock)
+            barrier.signal(arrivals=1)
 
     return each_lane(execute)
 
 # %% ../../../nbs/simulator/ptx/12_blackwell.ipynb #7420c71b
 @instruction("tcgen05.cp")
 def _copy(op: Op) -> Execute:
-    op.requires("tcgen05")
-    op.one_of("cta_group::1")
+    if cta_group(op) != 1:
+        raise op.unknown()
     rows, bits = map(int, op.one_of("128x(128|256)b", "32x128b")[:-1].split("x"))
     address, source = tensor_address(op, op.operands[0]), op.slot(op.operands[1], "b64")
     if rows == 32:
@@ -174,9 +181,25 @@ def _accumulate(
     memory.write(access, cells, data, False if poison is None else poison.repeat(4, axis=1))
 
 # %% ../../../nbs/simulator/ptx/12_blackwell.ipynb #629fc725
+def _in_each_block(warp: PtxWarp, blocks: int) -> list[PtxWarp]:
+    "The issuing warp, as if it were in each block that its instruction works on."
+    views = []
+    for block in warp.block.cluster[warp.block.rank // blocks * blocks :][:blocks]:
+        if all(other.finished for other in block.warps):
+            raise ExecutionError(f"block {block.index} has ended, and the other of its pair is still multiplying")
+        views.append(view := copy.copy(warp))
+        view.block, view.block_units = block, cast(PtxWarp, block.warps[0]).block_units
+    return views
+
+
+def _stacked(parts: list[Matrix]) -> Matrix:
+    poison = [np.zeros((len(data), 1), bool) if flags is None else flags.any(1, keepdims=True) for data, flags in parts]
+    return np.vstack([data for data, _ in parts]), np.vstack(poison) if any(map(np.any, poison)) else None
+
+# %% ../../../nbs/simulator/ptx/12_blackwell.ipynb #b9c84e9d
 @instruction("tcgen05.mma")
 def _multiply(op: Op) -> Execute:
-    op.one_of("cta_group::1")
+    blocks = cta_group(op)
     op.take("collector::a::(fill|use|lastuse|discard)")
     kind = op.one_of(*(f"kind::{name}" for name in _TYPES))[6:]
     op.requires("tcgen05_int8" if kind == "i8" else "tcgen05")
@@ -194,22 +217,25 @@ def _multiply(op: Op) -> Execute:
     op.statement.kind = "matrix_instructions"
 
     def execute(warp: PtxWarp) -> None:
-        shape, access = unpack_instruction(kind, warp.uniform(word, "an instruction descriptor")), _issue(warp)
-        factors = []
-        for i, (rows, type) in enumerate(zip((shape.m, shape.n), shape.types)):
-            padded = type == "e2m1" and usual == 1
-            if i == 0 and a_address:
-                if shape.transposed[0] or a_address(warp) >> 16 != result(warp) >> 16:
-                    raise ExecutionError("an A operand in tensor memory must lie in the result's lanes, untransposed")
-                factor = _from_tensor_memory(warp, access, a_address(warp), rows, type, padded)
-            else:
+        shape = unpack_instruction(kind, warp.uniform(word, "an instruction descriptor"), blocks)
+        access, views = _issue(warp), _in_each_block(warp, blocks)
+
+        def operand(view: PtxWarp, i: int, rows: int) -> Matrix:
+            type, padded = shape.types[i], shape.types[i] == "e2m1" and usual == 1
+            if i or not a_address:
                 source = warp.uniform(sources[i], "a matrix descriptor")
-                factor = _from_shared(warp, access, source, rows, type, shape.transposed[i], padded)
-            if scales:
-                factor = _scale(
-                    warp, access, factor, scale_addresses[i](warp), shape.scale_type, shape.scale_bytes[i], count
+                return _from_shared(view, access, source, rows, type, shape.transposed[i], padded)
+            if shape.transposed[0] or a_address(warp) >> 16 != result(warp) >> 16:
+                raise ExecutionError("an A operand in tensor memory must lie in the result's lanes, untransposed")
+            return _from_tensor_memory(view, access, a_address(warp), rows, type, padded)
+
+        right = _stacked([operand(view, 1, shape.n // blocks) for view in views])
+        for view in views:
+            factors = [operand(view, 0, shape.m), right]
+            for i, address in enumerate(scale_addresses):
+                factors[i] = _scale(
+                    view, access, factors[i], address(warp), shape.scale_type, shape.scale_bytes[i], count
                 )
-            factors.append(factor)
-        _accumulate(warp, access, result(warp), shape, factors, warp.uniform(keep, "whether to accumulate"))
+            _accumulate(view, access, result(warp), shape, factors, warp.uniform(keep, "whether to accumulate"))
 
     return each_lane(execute)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Queue', 'Tensor', 'swizzled', 'each_lane']
+__all__ = ['Queue', 'Tensor', 'swizzled', 'multicast_barriers', 'each_lane']
 
 # %% ../../../nbs/simulator/ptx/08_copies.ipynb #7da02e27
 import functools
@@ -242,21 +242,19 @@ def _count(warp: PtxWarp, addresses: np.ndarray, size: int) -> None:
     warp.counts.bytes_wanted += len(addresses) * size
 
 
-def _bulk_load(warp: PtxWarp, barrier: Mbarrier, pieces: np.ndarray, data: np.ndarray) -> None:
+def _bulk_load(warp: PtxWarp, block: Block, barrier: Mbarrier, pieces: np.ndarray, data: np.ndarray) -> None:
     rows, unused = data.reshape(len(pieces), -1), np.arange(16) >= data.size // len(pieces)
     padded = np.pad(rows, ((0, 0), (0, 16 - rows.shape[1]))) if unused.any() else rows
-    owe(warp, barrier.block, barrier.agent, "a bulk load")
-    barrier.shared.write(
+    owe(warp, block, barrier.agent, "a bulk load")
+    block.shared.write(
         warp.engine_access(barrier.agent), pieces % (1 << RANK), padded, unused if unused.any() else False
     )
-    check_overwrite(warp, barrier.agent, barrier.shared, pieces % (1 << RANK))
+    check_overwrite(warp, barrier.agent, block.shared, pieces % (1 << RANK))
     barrier.signal(bytes=-data.size)
 
 
-def _receivers(warp: PtxWarp, barrier: Mbarrier, pieces: np.ndarray, ranks: list[int]) -> list[Mbarrier]:
-    "The mbarrier of a load; or of a multicast, the one at the same place in each block that the mask names."
-    if pieces[0] >> RANK != barrier.block.rank:
-        raise ExecutionError("the buffer of a bulk load is in another block than its mbarrier")
+def multicast_barriers(warp: PtxWarp, barrier: Mbarrier, ranks: list[int]) -> list[Mbarrier]:
+    "The mbarrier that is named; or for a multicast, the one at the same place in each block that the mask names."
     if not ranks:
         return [barrier]
     mask, cluster = warp.uniform(ranks[0], "the blocks of a multicast"), warp.block.cluster
@@ -293,7 +291,7 @@ def _tensor_copy(op: Op) -> Execute:
     take_hints(op)
     rank, rows = int(op.one_of("[1-5]d")[0]), op.take("tile::(gather|scatter)4")
     op.take("tile")
-    op.take("cta_group::1")
+    paired = op.take("cta_group::[12]") == "cta_group::2"  # then the barrier may be in the other block of a pair
     loads = space_of(op) == "shared"  # the destination's space comes first, and then the source's
     space_of(op)
     op.one_of("mbarrier::complete_tx::bytes", "bulk_group")
@@ -302,9 +300,9 @@ def _tensor_copy(op: Op) -> Execute:
     buffers, maps, coordinates = op.address(buffer), op.address(box), op.slots(box.coordinates, "s32")
     find = mbarriers(op, op.operands[2]) if loads else None
     ranks = [op.slot(op.operands[3], "b16")] if op.take("multicast::cluster") else []
-    if rows:
+    if rows or paired:
         op.requires("tcgen05")
-    if len(coordinates) != (5 if rows else rank):
+    if len(coordinates) != (5 if rows else rank) or paired and ranks:
         raise op.unknown()
 
     def execute(warp: PtxWarp) -> None:
@@ -316,8 +314,11 @@ def _tensor_copy(op: Op) -> Execute:
         if find:
             data = np.full((len(addresses), size), 0xFF * tensor.fill_nan, np.uint8)
             data[inside] = memory.read(addresses[inside], size)
-            for barrier in _receivers(warp, find(warp)[0][0], pieces, ranks):
-                _bulk_load(warp, barrier, pieces, data)
+            named, holder = find(warp)[0][0], int(pieces[0]) >> RANK
+            if holder >> paired != named.block.rank >> paired:
+                raise ExecutionError("the buffer of a TMA load is in another block than its mbarrier")
+            for barrier in multicast_barriers(warp, named, ranks):
+                _bulk_load(warp, barrier.block if ranks else warp.block.cluster[holder], barrier, pieces, data)
             return
         if min(corner) < 0 or tensor.padded:
             raise ExecutionError(
@@ -348,7 +349,7 @@ def _linear_copy(op: Op) -> Execute:
         addresses, memory = arrays(warp) + pieces - pieces[0], warp.block.launch.memory
         _count(warp, addresses, 16)
         if find:
-            return _bulk_load(warp, find(warp)[0][0], pieces, memory.read(addresses, 16))
+            return _bulk_load(warp, warp.block, find(warp)[0][0], pieces, memory.read(addresses, 16))
         data, poison = _bulk_read(warp, pieces)
         refuse_poison(poison)
         memory.write(addresses, data)

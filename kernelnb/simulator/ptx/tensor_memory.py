@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['ROWS', 'COLUMNS', 'TensorMemory', 'tensor_address']
+__all__ = ['ROWS', 'COLUMNS', 'TensorMemory', 'cta_group', 'tensor_address']
 
 # %% ../../../nbs/simulator/ptx/11_tensor_memory.ipynb #47588de7
 from collections.abc import Callable
@@ -62,6 +62,17 @@ class TensorMemory:
         self.poison[cells] = poison.view(np.uint32) if isinstance(poison, np.ndarray) else 0x01010101 * poison
 
 
+def cta_group(op: Op) -> int:
+    "The number of blocks that an instruction works on, which must be the same throughout a kernel."
+    op.requires("tcgen05")
+    name, module = op.one_of("cta_group::[12]"), op.program.module
+    if any(name not in s.form for s in module.statements if s.form.startswith("tcgen05") and "cta_group" in s.form):
+        raise ExecutionError("all the `tcgen05` instructions of a kernel must have the same `cta_group`")
+    if module.limits.get("reqnctapercluster", 1) % int(name[-1]):
+        raise ExecutionError("`cta_group::2` needs clusters of an even number of blocks")
+    return int(name[-1])
+
+
 def tensor_address(op: Op, operand: object) -> Callable[[PtxWarp], int]:
     "A function that gives the address `operand`, on which the active lanes must agree."
     addresses = op.address(operand)  # type: ignore[arg-type]
@@ -77,8 +88,7 @@ def tensor_address(op: Op, operand: object) -> Callable[[PtxWarp], int]:
 # %% ../../../nbs/simulator/ptx/11_tensor_memory.ipynb #3ba2315d
 @instruction("tcgen05.alloc")
 def _allocate(op: Op) -> Execute:
-    op.requires("tcgen05")
-    op.one_of("cta_group::1")
+    cta_group(op)
     aligned(op)
     space_of(op)
     op.one_of("b32")
@@ -109,8 +119,7 @@ def _allocate(op: Op) -> Execute:
 
 @instruction("tcgen05.dealloc")
 def _free(op: Op) -> Execute:
-    op.requires("tcgen05")
-    op.one_of("cta_group::1")
+    cta_group(op)
     aligned(op)
     op.one_of("b32")
     slots = op.slots(op.operands, "b32")
@@ -129,8 +138,7 @@ def _free(op: Op) -> Execute:
 
 @instruction("tcgen05.relinquish_alloc_permit")
 def _relinquish(op: Op) -> Execute:
-    op.requires("tcgen05")
-    op.one_of("cta_group::1")
+    cta_group(op)
     aligned(op)
     return lambda warp: setattr(warp.unit(TensorMemory), "largest", 0)
 
