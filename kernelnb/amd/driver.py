@@ -49,9 +49,9 @@ def bindings() -> Any:
     except ImportError:
         raise missing_extra("launching on an AMD GPU, from Linux on x86-64,", "amd") from None
     usual, shared = paths.get_library_path, _shared_library()
-    paths.get_library_path = (lambda name: os.fsencode(shared)) if shared else usual  # asked once, by the first call
+    paths.get_library_path = lambda *name: os.fsencode(shared) if shared else usual(*name)  # type: ignore[assignment]
     try:
-        (status,) = hip.hipInit(0)
+        (status,) = hip.hipInit(0)  # the first call opens the library
     except RuntimeError:
         raise ToolchainError("ROCm's runtime (libamdhip64.so) was not found") from None
     finally:

@@ -25,6 +25,7 @@ from .adoption import ASKED_OF_TRITON, innermost, is_left, makes_pointers, twin_
 from .ledger import place_of, reason_for
 from .translation import remembered
 from ..language.constants import rebuilt
+from ..lower.llvm_pool import after_fork
 from ..runtime.arrays import is_torch_tensor
 from ..runtime.places import get_device, torch_stream
 from ..runtime.timing import Stopwatch
@@ -117,7 +118,7 @@ class Row:
 
 _ROWS: dict[tuple[int, str], Row] = {}
 _INSIDE = ContextVar("inside", default=False)
-os.register_at_fork(after_in_child=_ROWS.clear)
+after_fork(_ROWS.clear)
 
 
 @atexit.register

@@ -19,6 +19,7 @@ from ..layout.matrix import MatrixInstruction, multiply_add
 from ..layout.named import Fragment, step_basis
 from ..layout.transfer import Transfer, plan_transfer
 from .arithmetic import ARITHMETIC
+from .assembly import ASSEMBLY
 from .casts import CASTS
 from .control import CONTROL, Junction
 from .conversions import CONVERSIONS, Held, in_order
@@ -107,5 +108,5 @@ def lower_sliced_dot(low: Lowering, op: Op) -> Sequence[Tile]:
 
 # %% ../../nbs/lower/10_dots.ipynb #a51ba609
 COMMON_RULES = Rules(CONTROL | ARITHMETIC | CASTS | SHAPES | SHARED_MEMORY | CONVERSIONS | REDUCTIONS | GLOBAL_MEMORY)
-COMMON_RULES |= RARE_CASES | MASKS
+COMMON_RULES |= RARE_CASES | ASSEMBLY | MASKS
 COMMON_RULES[machine_ops.SLICED_DOT] = lower_sliced_dot

@@ -4,13 +4,11 @@
 
 # %% auto #0
 __all__ = ['BASICS', 'PtxLowering', 'cluster_rank', 'is_first_warp', 'leader', 'lower_grid', 'lower_barrier', 'lower_launch',
-           'lower_assembly', 'lower_print', 'lower_assert']
+           'lower_print', 'lower_assert']
 
 # %% ../../nbs/nvidia/01_machine.ipynb #7aacc65b
 from collections.abc import Sequence
 
-from ..analysis.assembly import runs_once
-from ..base.errors import CompilationError
 from ..base.types import ScalarType, bfloat16, float8e4nv, float16, float32, float64, int32, int64, uint32
 from ..ir import machine_ops, ops
 from ..ir.core import Kernel, Op
@@ -19,13 +17,12 @@ from ..layout.linear import coordinate
 from ..lower.atomics import portable_atomic, until_swapped, updated
 from ..lower.casts import cast
 from ..lower.control import quoted
-from ..lower.conversions import exchange, in_order
-from ..lower.emitter import Register, guarded, pack, unpack
-from ..lower.lowering import Lowering, Rules, Tile, by_element, linear, llvm_type
+from ..lower.emitter import Register, guarded, pack
+from ..lower.lowering import Lowering, Rules, Tile, linear
 from ..lower.shared_memory import is_owner
 from . import instructions
-from .instructions import assembly, operands, ptx
-from ..passes.memory.scratch import exchanges, layout_of
+from .instructions import operands, ptx
+from ..passes.memory.scratch import layout_of
 
 # %% ../../nbs/nvidia/01_machine.ipynb #dc72748b
 _APPROXIMATIONS = dict(exp2="ex2.approx.ftz", log2="lg2.approx.ftz", rsqrt="rsqrt.approx.ftz", sqrt="sqrt.approx")
@@ -181,44 +178,6 @@ def lower_barrier(low: Lowering, op: Op) -> None:
 def lower_launch(low: Lowering, op: Op) -> Sequence[Tile]:
     assert isinstance(low, PtxLowering)
     return [[low.special("ctaid.x" if op.kind is machine_ops.BLOCK_ID else "nctaid.x")]]
-
-# %% ../../nbs/nvidia/01_machine.ipynb #ac6055ac
-def _as_operands(items: Tile) -> Tile:
-    return items if len(items) == 1 or items[0].type in ("float", "double", "i1") else pack(items)
-
-
-def _apply_assembly(low: Lowering, op: Op) -> list[Tile]:
-    count, tiles = op.attrs["pack"], [low[value] for value in op.operands]
-    size, types = len(tiles[0]) if tiles else 1, [llvm_type(result.type) for result in op.results]
-    made = [[word.type for word in _as_operands([Register(low.code, type, "poison")] * count)] for type in types]
-    results: list[Tile] = [[] for _ in types]
-    for start in range(0, size, count):
-        inputs = [word for tile in tiles for word in _as_operands((tile[start : start + count] * count)[:count])]
-        if len(inputs) + sum(map(len, made)) != sum("~" not in part for part in op.attrs["constraints"].split(",")):
-            raise CompilationError(
-                f"give a constraint for each of {sum(map(len, made))} results and {len(inputs)} inputs"
-            )
-        words = assembly(
-            low.code, op.attrs["text"], op.attrs["constraints"], sum(made, []), inputs, op.kind is ops.INLINE_ASSEMBLY
-        )
-        for result, type, own in zip(results, types, made):
-            taken, words = words[: len(own)], words[len(own) :]
-            result += taken if own[0] == type else unpack(taken, type)
-    return [result[:size] for result in results]
-
-
-@BASICS.of(ops.INLINE_ASSEMBLY, ops.VOLATILE_ASSEMBLY)
-def lower_assembly(low: Lowering, op: Op) -> Sequence[Tile]:
-    if not runs_once(op, low.kernel):
-        return _apply_assembly(low, op)
-    layout = layout_of(op.results[0], low.kernel)
-    size = layout.register_count
-    unset = [Register(low.code, llvm_type(result.type), "undef") for result in op.results for _ in range(size)]
-    made = guarded(is_owner(low, layout), lambda: sum(_apply_assembly(low, op), []), unset)
-    tiles = [by_element(layout, made[start : start + size]) for start in range(0, len(made), size)]
-    if "scratch" in op.attrs:
-        tiles = exchange(low, op, exchanges(op, low.kernel), tiles)
-    return [in_order(layout, held) for held in tiles]
 
 # %% ../../nbs/nvidia/01_machine.ipynb #5a57818e
 def _string(low: Lowering, text: str) -> Register:

@@ -33,7 +33,7 @@ def _apply(
     CONSTRAINTS: tl.constexpr,
     PURE: tl.constexpr,
     PACK: tl.constexpr,
-):  # type: ignore
+):
     at = tl.arange(0, SIZE)
     values, types = [tl.load(array + at) for array in inputs], [array.dtype.element_ty for array in outputs]
     results = tl.inline_asm_elementwise(TEXT, CONSTRAINTS, values, types, PURE, PACK)

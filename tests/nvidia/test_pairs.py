@@ -49,13 +49,13 @@ def test_shapes(rows, columns, transposed, options, expected):
     [
         ("matmul_ragged", dict(BM=256, BN=128), "two-CTA"),
         ("matmul_fp8", dict(BM=256, BN=64), "two-CTA"),
-        ("matmul_scaled", dict(BM=256), "multicast"),
+        ("matmul_scaled", dict(BM=256, BK=512, num_stages=2), "multicast"),
         ("attention", dict(BM=128), "nothing"),
         ("matmul_persistent", dict(BM=128), "one block"),
     ],
 )
 def test_gallery(name, tile, expected):
-    problem = matmul_scaled_problem(256, 128, 512, "e4m3", "e4m3") if name == "matmul_scaled" else CASES[name].small()
+    problem = matmul_scaled_problem(256, 128, 2048, "e2m1", "e2m1") if name == "matmul_scaled" else CASES[name].small()
     with kernelnb.simulate("sm_100"):
         compiled = problem.launch(problem.configs[0] | tile | dict(num_ctas=2))
     problem.check()

@@ -2,7 +2,7 @@
 
     python -m tests.simulators.amd_unvouched
 
-Ours are those in the gallery, compiled for all five chips, and those that the tests of dots run. Triton's are those
+Ours are those in the gallery, compiled for each kind of chip, and those that the tests of dots run. Triton's are those
 that `test_triton_in_amd_simulator.py` runs. The random LLVM programs are a weaker witness, and are listed apart.
 """
 
@@ -26,17 +26,17 @@ def forms_run_by(name, *options):
         return counts
 
     with mock.patch.object(amdgcn_machine, "run", recorded):
-        assert pytest.main([str(Path(__file__).with_name(name)), "-q", "-m", "not gpu", *options]) == 0
+        assert pytest.main([str(Path(__file__).parents[1] / name), "-q", "-m", "not gpu", *options]) == 0
     return forms
 
 
 if __name__ == "__main__":
-    ours = forms_run_by("test_amd_dots.py", "-k", "not swizzled and not triton")
+    ours = forms_run_by("amd/test_amd_dots.py", "-k", "not swizzled and not triton")
     for target in map(TARGETS.get, DISTINCT_AMD):
         for case in CASES.values():
             ours |= {instruction.form for instruction in parse_listing(case.small().compile(target).assembly).code}
-    left = ours - forms_run_by("test_triton_in_amd_simulator.py")
-    random = forms_run_by("test_llvm_in_amd_simulator.py")
+    left = ours - forms_run_by("simulators/test_triton_in_amd_simulator.py")
+    random = forms_run_by("simulators/test_llvm_in_amd_simulator.py")
     print(f"We emit {len(ours)} forms, and Triton's output has run all but {len(left)}.")
     for label, forms in (("Run by the random programs", left & random), ("By neither", left - random)):
         print(f"\n{label} ({len(forms)}):", ", ".join(f"`{form}`" for form in sorted(forms)))

@@ -121,7 +121,7 @@ def pair_dots(kernel: Kernel) -> None:
             arrive.attrs["to_both"] = True
             for init in (op for op in readers(root_of(arrive["barrier"])) if op.kind is machine.INIT_BARRIERS):
                 init.attrs["from_both"] = not together
-    kernel.attrs.update(cluster=2, cta_group=1 + together)
+    kernel.attrs["cluster"], kernel.attrs["cta_group"] = 2, 1 + together
     how = "one two-CTA MMA makes the rows of both" if together else "multicasts it to the other"
     kernel.remark(dots[0], "cluster", f"each block fetches half of operand B, and {how}")
 
@@ -160,7 +160,8 @@ def lower_paired_load(low: Lowering, op: Op) -> None:
 @PAIRS.of(machine.EXPECT_BYTES)
 def lower_paired_expectation(low: Lowering, op: Op) -> None:
     if "for_pair" not in op.attrs:
-        return lower_expect_bytes(low, op)
+        lower_expect_bytes(low, op)
+        return
     active = leader(low) & low.enabled(op) & low.code.compare("eq", cluster_rank(low), 0)
     ptx_if(
         active, f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {op.attrs['for_pair']};", low.scalar(op["barrier"])

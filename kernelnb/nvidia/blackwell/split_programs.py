@@ -102,7 +102,8 @@ def _check_effects(kernel: Kernel) -> None:
     aliases, accesses = Aliases(kernel), kernel.find(ops.LOAD, ops.STORE)
     for op in kernel.walk():
         harmless = op.has(Trait.PURE) or op.kind in (ops.LOAD, ops.STORE, ops.ASSUME, ops.FOR, ops.IF, ops.YIELD)
-        need(harmless and not op.attrs.get("volatile"), f"both would run a `{op.kind.name}`")
+        observes = op.attrs.get("volatile") or op.kind is ops.INLINE_ASSEMBLY  # which may ask for its block's number
+        need(harmless and not observes, f"both would run a `{op.kind.name}`")
     for store in kernel.find(ops.STORE):
         need(not any(op.has(Trait.LOOP) for op in ancestors(store)), "a store is in a loop")
         others = [access["pointer"] for access in accesses if access is not store]
@@ -112,7 +113,8 @@ def _check_effects(kernel: Kernel) -> None:
 @contract()
 def split_programs(kernel: Kernel) -> None:
     "With `num_ctas=2`, give half the rows of each program to each of two blocks."
-    dots = [dot for dot in kernel.find(ops.DOT, ops.SCALED_DOT) if dot.result.type.shape[0] >= 128]
+    least = {ops.DOT: 128, ops.SCALED_DOT: 256}  # twice the rows that tensor memory needs
+    dots = [dot for dot in kernel.find(*least) if dot.result.type.shape[0] >= least[dot.kind]]
     if kernel.attrs.get("num_ctas") != 2 or not dots:
         return
     counts = [op for op in kernel.find(ops.PROGRAM_ID, ops.NUM_PROGRAMS) if op.attrs["axis"] == 0]

@@ -117,7 +117,7 @@ def _match(op: Op) -> Execute:
 
 # %% ../../../nbs/simulator/ptx/16_rare.ipynb #27b943e1
 def _backwards(bits: np.ndarray) -> np.ndarray:
-    return sum((bits >> bit & 1) << 15 - bit for bit in range(16))
+    return np.sum([(bits >> bit & 1) << 15 - bit for bit in range(16)], axis=0)
 
 
 def _dither(format: str, random: np.ndarray) -> np.ndarray:
