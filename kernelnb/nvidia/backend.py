@@ -21,7 +21,10 @@ from .blackwell.block_scaling import claim_scaled_dots
 from .blackwell.footprint import count_slots, reread_operands
 from .blackwell.issuer import release_by_dots, split_issuer
 from .blackwell.mma_lowering import lower_mmas
+from .blackwell.pairs import PAIRS, pair_dots
 from .blackwell.pipelined_dots import keep_tensor_dots_in_flight
+from .blackwell.scaled_mma import SCALED_MMA, claim_scaled_mmas, select_scaled_mmas
+from .blackwell.split_programs import split_programs
 from .blackwell.tcgen05 import select_tcgen05
 from .blackwell.tensor_allocation import allocate_tensor_memory
 from .blackwell.tensor_instructions import TENSOR_MEMORY
@@ -68,7 +71,9 @@ pipeline_loops = Pipeliner(
 PIPELINE: list[Pass | Step] = [
     Step(lift_grid_controls, when="dependent_launch"),
     *SHAPES,
+    Step(split_programs, when="tcgen05"),
     Step(claim_scaled_dots, when="tcgen05"),
+    Step(claim_scaled_mmas, when="scaled_mma"),
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,
     cast_small_integers,
@@ -77,6 +82,7 @@ PIPELINE: list[Pass | Step] = [
     Step(select_tcgen05, when="tcgen05"),
     Step(place_accumulators, when="tcgen05"),
     select_mma,
+    Step(select_scaled_mmas, when="scaled_mma"),
     simplify,
     hoist_invariants,
     stage_side_loads,
@@ -89,6 +95,7 @@ PIPELINE: list[Pass | Step] = [
     Step(pair_blocks, when="bulk_copy"),
     Step(release_by_dots, when="tcgen05"),
     Step(split_issuer, when="tcgen05"),
+    Step(pair_dots, when="tcgen05"),
     Step(overlap_dots, when="wgmma"),
     pipeline_loops,
     Step(lower_mmas, when="tcgen05"),
@@ -112,7 +119,7 @@ def passes(target: Target) -> list[Pass]:
 
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
 RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
-RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS
+RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS | SCALED_MMA | PAIRS
 
 
 def lower(kernel: Kernel) -> str:

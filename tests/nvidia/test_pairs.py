@@ -9,7 +9,7 @@ from kernelnb.base.targets import find_target
 from kernelnb.kernels.blocks import matmul_scaled_problem
 from kernelnb.kernels.gallery import CASES
 from tests.runtime.test_drivers import with_mock
-from tests.support.simulator_cases import KERNELS, paired
+from tests.support.simulator_cases import KERNELS, paired, scaled
 from tests.support.triton_harness import launcher
 from tests.support.yardstick_cases import load_kernels
 
@@ -49,17 +49,27 @@ def test_shapes(rows, columns, transposed, options, expected):
     [
         ("matmul_ragged", dict(BM=256, BN=128), "two-CTA"),
         ("matmul_fp8", dict(BM=256, BN=64), "two-CTA"),
-        ("matmul_scaled", dict(BM=256, BK=512, num_stages=2), "multicast"),
+        ("matmul_scaled", dict(BM=256), "nothing"),
         ("attention", dict(BM=128), "nothing"),
         ("matmul_persistent", dict(BM=128), "one block"),
     ],
 )
 def test_gallery(name, tile, expected):
-    problem = matmul_scaled_problem(256, 128, 2048, "e2m1", "e2m1") if name == "matmul_scaled" else CASES[name].small()
+    problem = matmul_scaled_problem(256, 128, 256, "e2m1", "e2m1") if name == "matmul_scaled" else CASES[name].small()
     with kernelnb.simulate("sm_100"):
         compiled = problem.launch(problem.configs[0] | tile | dict(num_ctas=2))
     problem.check()
     assert sharing(compiled) == expected and compiled.binary
+
+
+@slow
+def test_block_scales_by_tma():
+    case = scaled("e4m3", "e4m3", 32, 128, True, find_target("sm_100"), None, M=256)
+    case.options["num_ctas"] = 2
+    with kernelnb.simulate("sm_100"):
+        compiled = launcher(load_kernels("kernelnb", KERNELS), case)()
+    case.check()
+    assert sharing(compiled) == "multicast" and compiled.binary
 
 
 @kernelnb.jit

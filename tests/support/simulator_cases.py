@@ -46,9 +46,9 @@ def scaled_operand(seed, rows, K, format, group):
     return aligned(stored), aligned(scales), wide(values) * factors.repeat(group, 1)
 
 
-def scaled(FA, FB, group, N, tiled, target, kernels):
+def scaled(FA, FB, group, N, tiled, target, kernels, M=128):
     needs(target, "tcgen05" if tiled or not target.has("scaled_mma") else "fp8")
-    M, K, BK, arguments, dense = 128, 512, 256 if FA == FB == "e2m1" else 128, [], []
+    K, BK, arguments, dense = 512, 256 if FA == FB == "e2m1" else 128, [], []
     for seed, (rows, format) in enumerate([(M, FA), (N, FB)]):
         stored, scales, values = scaled_operand(seed, rows, K, format, group)
         if tiled:

@@ -6,6 +6,7 @@
 __all__ = ['Halves', 'split_programs']
 
 # %% ../../../nbs/nvidia/blackwell/09_split_programs.ipynb #d3772961
+import math
 from typing import Any
 
 from ...analysis.aliasing import Aliases
@@ -29,6 +30,11 @@ def _operand_axes(op: Op, axis: int) -> list[int | None]:
     if op.has(Trait.COMBINES):
         need(op.kind is ops.REDUCE or axis != op.attrs["axis"], "a scan runs along the rows")
         return [axis + (op.kind is ops.REDUCE and axis >= op.attrs["axis"])] * len(op.operands)
+    if op.kind is ops.RESHAPE:  # both axes must begin at the same bit of the flat index
+        old, tail = op["value"].type.shape, math.prod(op.result.type.shape[axis:])
+        found: list[int | None] = [at for at, size in enumerate(old) if size > 1 and math.prod(old[at:]) == tail]
+        need(found, "a reshape mixes the rows")
+        return found
     same = op.kind in (ops.LOAD, ops.SPLAT, ops.WINDOW) and not (op.kind is ops.WINDOW and op.get("rows"))
     source = axis if same or op.kind in (ops.JOIN, ops.SPLIT) and axis == 0 else axis_in_operand(op, axis)
     need(source is not None, f"`{op.kind.name}` may mix the rows")
