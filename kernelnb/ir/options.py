@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
 
     num_warps: Annotated[int, "The warps of one program.", (1, 2, 4, 8, 16, 32)]
     num_stages: Annotated[int, "The stages of a software-pipelined loop.", range(65)]
+    num_ctas: Annotated[int, "The blocks that run one program: 2 asks for Blackwell's two-CTA MMA.", (1, 2, 4, 8, 16)]
     maxnreg: Annotated[int, "The most registers for one thread, on NVIDIA.", range(16, 257)]
     waves_per_eu: Annotated[int, "The waves that should fit on one execution unit, on AMD.", range(17)]
     matrix_instr_nonkdim: Annotated[int, "The size of the MFMA instruction to prefer.", (0, 4, 16, 32, 464, 644)]
@@ -63,6 +64,9 @@ class Metadata(Options, total=False):
     grid_limit: Annotated[int, "The most programs along any axis of the grid for which the code is right."]
     widened: Annotated[bool, "Offsets into large arrays are in 64 bits already, so all 32-bit arithmetic wraps."]
     cluster: Annotated[int, "The blocks of one cluster."]
+    split: Annotated[bool, "Two blocks run each program, so the grid's first axis is launched twice as long."]
+    cta_group: Annotated[int, "The blocks on which each `tcgen05` instruction works."]
+    makes_pointers: Annotated[bool, "Some access is through a pointer that was loaded, or made from a number."]
     prints: Annotated[list, "The places that write to AMD's log of `device_print`s."]
 
 # %% ../../nbs/ir/00_options.ipynb #729d81ec

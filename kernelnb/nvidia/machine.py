@@ -17,7 +17,7 @@ from ..layout.linear import coordinate
 from ..lower.atomics import portable_atomic, until_swapped, updated
 from ..lower.casts import cast
 from ..lower.control import quoted
-from ..lower.emitter import Register, guarded, pack
+from ..lower.emitter import Register, guarded, pack, unpack
 from ..lower.lowering import Lowering, Rules, Tile, linear
 from ..lower.shared_memory import is_owner
 from . import instructions

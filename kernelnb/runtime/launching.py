@@ -116,6 +116,7 @@ class Launcher:
         )
         self.maps = [_map_encoder(entry, device) for entry in meta.tensor_maps]
         self.plain = not (self.maps or meta.grid_arguments or meta.persistent or meta.launch_cooperative_grid)
+        self.plain &= not meta.split
         overlaps = "never" if hasattr(meta, "grid_controls") else meta.overlaps  # the pass that places them was dropped
         self.overlaps, self.in_graphs = overlaps == "always", overlaps == "in graphs"
         self.buffers: list[tuple[Any, ...]] = []
@@ -134,8 +135,9 @@ class Launcher:
             maps, meta = [], self.compiled.metadata
             for encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
                 maps.append(encode(values))
-            if None in maps or x * y * z % meta.cluster or max(x, y, z) > self.limit:
+            if None in maps or x * y * z * meta.num_ctas % meta.cluster or max(x, y, z) > self.limit:
                 return self.compiled.fallback((x, y, z), maps).launcher(self.device).launch(x, y, z, stream, values)
+            x *= meta.num_ctas
             values = (*values, x, y, z, *maps) if meta.grid_arguments else (*values, *maps)
             if meta.persistent:
                 x, y, z = min(_programs((x, y, z)), self.capacity), 1, 1
@@ -216,13 +218,16 @@ class CompiledKernel(Compilation):
         scalars, meta = list(map(scalar, values, self.parameter_types)), self.metadata
         if max(grid) > meta.grid_limit:
             return self.fallback(grid, []).run_on_host(grid, values, regions)
+        tables = meta.makes_pointers and importlib.import_module("kernelnb.runtime.pointer_tables")
+        regions = regions + tables.pointed_to(regions, values) if tables else regions
         if self.target is None:
             numbers = [float(s) if type.is_floating() else s.item() for s, type in zip(scalars, self.parameter_types)]
             importlib.import_module("kernelnb.interpreter.run").interpret(self.ir, grid, numbers, regions)
             return self
         maps = [launch_maps.resolve(entry, values) for entry in meta.tensor_maps]
-        if None in maps or math.prod(grid) % meta.cluster:
+        if None in maps or math.prod(grid) * meta.num_ctas % meta.cluster:
             return self.fallback(grid, maps).run_on_host(grid, values, regions)
+        grid = grid[0] * meta.num_ctas, grid[1], grid[2]
         arguments = [*scalars, *map(np.int32, grid if meta.grid_arguments else ()), *maps]
         blocks = (
             (min(_programs(grid), max(meta.cluster, 2)), 1, 1)
