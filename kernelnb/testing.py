@@ -66,7 +66,7 @@ def do_bench(
     _forget_gradients(grad_to_none)
     fn()
     if RAN_ON_HOST.get():
-        warnings.warn("a kernel ran on the CPU, so `do_bench` has no time for it; launch on a GPU", stacklevel=2)
+        warnings.warn("a kernel ran on the CPU, so `do_bench` has no time for it; see `estimate`", stacklevel=2)
         return _summary([math.nan], quantiles, return_mode)
     watch = Stopwatch(device := get_device(), current_stream(device.index)) if on_gpu() else Stopwatch(None)
     return _summary(watch.measure(fn, warmup, rep, lambda: _forget_gradients(grad_to_none)), quantiles, return_mode)

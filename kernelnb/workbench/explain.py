@@ -6,14 +6,19 @@
 __all__ = ['Explanation', 'explanation_of', 'explain']
 
 # %% ../../nbs/workbench/01_explain.ipynb #0ff5f9bf
+import contextlib
 import os
 import textwrap
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-from ..base.errors import Location
+from ..analysis.cost.time import Model
+from ..base.errors import CompilationError, Location, ToolchainError
 from ..ir.core import Kernel, Remark
 from ..runtime.compiling import Compilation
 from .costs import assembler_remarks, bank_remarks, final_ir
+from .resources import occupancy
+from .shares import line_shares, plan_of, planned_ir
 
 # %% ../../nbs/workbench/01_explain.ipynb #b1764a43
 @dataclass(frozen=True, repr=False)
@@ -23,13 +28,16 @@ class Explanation:
     title: str
     file: str
     remarks: tuple[Remark, ...]
+    shares: dict[Location, float] = field(default_factory=dict)  # of the estimated time
 
     @property
     def problems(self) -> list[Remark]:
-        return [remark for remark in self.remarks if remark.missed]
+        "The missed remarks: those on the whole kernel, and then those on the dearest lines."
+        missed = [remark for remark in self.remarks if remark.missed]
+        return sorted(missed, key=lambda remark: -self.shares.get(remark.location, 0) if remark.location else -1)
 
     def by_line(self) -> dict[Location | None, list[Remark]]:
-        lines: dict[Location | None, list[Remark]] = {}
+        lines: dict[Location | None, list[Remark]] = {problem.location: [] for problem in self.problems}
         for remark in self.remarks:
             lines.setdefault(remark.location, []).append(remark)
         return lines
@@ -38,7 +46,8 @@ class Explanation:
         if location is None:
             return "the whole kernel"
         file = "" if location.file == self.file else f"{os.path.basename(location.file)}, "
-        return f"{file}line {location.line}: {location.text.strip()}"
+        share = f" ({self.shares[location]:.0%} of the time)" if self.shares.get(location, 0) >= 0.01 else ""
+        return f"{file}line {location.line}{share}: {location.text.strip()}"
 
     def __repr__(self) -> str:
         count = len(self.problems)
@@ -51,6 +60,22 @@ class Explanation:
         return "\n".join(text)
 
 # %% ../../nbs/workbench/01_explain.ipynb #c6138c36
+def _occupancy_remarks(compiled: Compilation) -> Iterator[Remark]:
+    with contextlib.suppress(ToolchainError):
+        fit = occupancy(compiled)
+        is_low = fit.warps <= 4
+        advice = "; use more warps or smaller tiles" + ", or fewer stages" * (fit.limit == "shared memory")
+        yield Remark("occupancy", f"occupancy is {fit}{advice * is_low}", None, missed=is_low)
+
+
+def _shares(compiled: Compilation) -> dict[Location, float]:
+    try:
+        model, plan = Model(planned_ir(compiled)), plan_of(compiled)
+    except CompilationError:  # its passes were edited
+        return {}
+    return line_shares(model, plan, model.cost(plan))
+
+
 def explanation_of(compiled: Compilation, kernel: Kernel) -> Explanation:
     "`kernel` is the IR of `compiled` after its last pass."
     file = compiled.job.function.source.file
@@ -60,6 +85,7 @@ def explanation_of(compiled: Compilation, kernel: Kernel) -> Explanation:
         return remark.location is None, at.file != file, at.file, at.line, not remark.missed
 
     remarks = [*compiled.remarks, *bank_remarks(kernel), *assembler_remarks(compiled, kernel)]
+    remarks += _occupancy_remarks(compiled)
     distinct = dict.fromkeys(replace(r, location=r.location and replace(r.location, caller=None)) for r in remarks)
     return Explanation(f"{compiled.name} for {compiled.target}", file, tuple(sorted(distinct, key=order)))
 
@@ -67,5 +93,5 @@ def explanation_of(compiled: Compilation, kernel: Kernel) -> Explanation:
 def explain(compiled: Compilation, only_problems: bool = False) -> Explanation:
     "What the compiler did on each line of a kernel, and what stopped it doing better."
     compiled.assembly  # noqa: B018 (a kernel for the interpreter is refused here)
-    whole = explanation_of(compiled, final_ir(compiled))
+    whole = replace(explanation_of(compiled, final_ir(compiled)), shares=_shares(compiled))
     return replace(whole, remarks=tuple(whole.problems)) if only_problems else whole

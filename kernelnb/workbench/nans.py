@@ -34,6 +34,7 @@ class Step:
     name: str  # of the op, or of the maths function
     operands: list[tuple[Value, Any]]
     result: Any
+    time: int = 0
 
     def sources(self, index: Index) -> list[Source]:
         "The parts of the operands that this element of the result was made from."
@@ -125,8 +126,8 @@ def _first(test: Any, array: Any, part: Any) -> Index | None:
 
 
 def blame(steps: dict[int, Step], value: Any, index: Index) -> tuple[Step, Index] | None:
-    "The step that made this element of `value` other than finite, and the element there. None if it was meant."
-    pending, seen, maker = [(value, index)], set(), None
+    "The earliest step that made this element of `value` other than finite, and its element. None if it was meant."
+    pending, seen, makers = [(value, index)], set(), []
     while pending:
         value, index = pending.pop()
         if (step := steps.get(id(value))) is None or (id(value), index) in seen:
@@ -137,13 +138,10 @@ def blame(steps: dict[int, Step], value: Any, index: Index) -> tuple[Step, Index
             [(array, at) for _, array, part in sources if (at := _first(test, array, part)) is not None]
             for test in (np.isnan, np.isinf)
         )
-        if is_nan:
-            maker, pending = (step, index), nans[:1] or infinities
-        elif infinities:
-            pending += infinities
-        elif step.op.kind not in (ops.CONSTANT, ops.LOAD):
-            return step, index
-    return maker
+        pending += nans if is_nan and nans else infinities
+        if (not nans) if is_nan else not infinities and step.op.kind not in (ops.CONSTANT, ops.LOAD):
+            makers.append((step, index))
+    return min(makers, key=lambda maker: maker[0].time, default=None)
 
 # %% ../../nbs/workbench/22_nans.ipynb #1e0f3022
 def _probe_arguments(kernel: Kernel) -> None:
@@ -176,7 +174,7 @@ class Watcher:
     def _note(self, steps: dict[int, Step], step: Step) -> None:
         is_new = all(step.result is not array for _, array in step.operands)
         if is_new and not isinstance(step.result, Window) and not np.isfinite(step.result).all():
-            steps[id(step.result)] = step
+            step.time, steps[id(step.result)] = len(steps), step
 
     def _check(self, program: Index, store: Op) -> None:
         values, steps = self.running[program]

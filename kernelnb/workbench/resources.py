@@ -25,6 +25,9 @@ class Occupancy(NamedTuple):
     most_warps: int
     limit: str  # what there is no more room for
 
+    def __str__(self) -> str:
+        return f"{self.warps} of {self.most_warps} warps, limited by {self.limit}"
+
 
 def _least(quotients: dict[str, int], warps: int, most_warps: int) -> Occupancy:
     limit = min(quotients, key=quotients.__getitem__)
