@@ -106,6 +106,18 @@ class KernelInterface(Generic[T]):
         """
         return self.run(*args, grid=grid, warmup=True, **kwargs)
 
+    def estimate(self, *args: Any, grid: Any, target: str | Target | None = None, **kwargs: Any) -> Any:
+        """What the cost model expects of `kernel[grid](*args, **kwargs)` on `target`. It needs no GPU.
+
+        The result has `microseconds`, the `bound`, the `occupancy`, each line's share in `lines`, and a roofline
+        from `plot()`. An autotuned kernel gives one for each candidate, fastest first.
+
+        >>> x, y, out = np.empty((3, 1 << 24), np.float32)
+        >>> kernel.estimate(x, y, out, x.size, BLOCK=1024, grid=(x.size // 1024,), target="sm_90").bound
+        'memory bandwidth'
+        """
+        return importlib.import_module("kernelnb.workbench.estimates").estimate(self, grid, target, args, kwargs)
+
 # %% ../../nbs/runtime/08_jit.ipynb #76cf7302
 def _launch_and_print(compiled: CompiledKernel, call: Call, device: Any, sizes: tuple[int, int, int]) -> CompiledKernel:
     "Launch a kernel that prints to a log, wait for it, and print the log."

@@ -138,6 +138,7 @@ def blame(steps: dict[int, Step], value: Any, index: Index) -> tuple[Step, Index
             [(array, at) for _, array, part in sources if (at := _first(test, array, part)) is not None]
             for test in (np.isnan, np.isinf)
         )
+        nans = [source for source in nans if id(source[0]) in steps]  # an argument has no step
         pending += nans if is_nan and nans else infinities
         if (not nans) if is_nan else not infinities and step.op.kind not in (ops.CONSTANT, ops.LOAD):
             makers.append((step, index))
