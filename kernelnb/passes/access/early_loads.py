@@ -53,7 +53,7 @@ def _raise(load: Op, floor: Op | None, room: dict[Op, float]) -> None:
         for value in backward_slice([load["pointer"]])
     ):
         return
-    needed, moving, crossed, place, count, op = set(load.operands), [load], [], None, 0, load.previous
+    needed, moving, crossed, place, count, op = set(load.operands), [load], list[Op](), None, 0, load.previous
     while op and op is not floor and len(crossed) < FARTHEST:
         if not needed.isdisjoint(op.results):
             if op.regions or _holds_loads_back(op) or not is_speculable(op):

@@ -150,7 +150,9 @@ def _improve(circuit: Circuit) -> bool:
     ends = [end for wire in circuit.wires.values() for end in (wire.maker, *(user for user, _ in wire.users))]
     layouts = dict.fromkeys(node.layout for node in (*ends, *circuit.nodes))
     for node in circuit.nodes:
-        if node.op and node.op.kind is ops.SCAN:
+        if node.op and node.op.kind is ops.STORE:
+            layouts[circuit.preferences.of_access(node.op)] = None
+        elif node.op and node.op.kind is ops.SCAN:
             layouts[along(node.layout.shape, node.op.attrs["axis"], node.layout)] = None
     changed, fruitless = False, 0
     for layout in list(layouts) * ROUNDS:

@@ -45,7 +45,7 @@ class Network:
         while (found := self._search())[1]:
             before, ends = found
             for node in ends:
-                path = [(node, CHANGE)]
+                path: list[tuple[Hashable, Hashable]] = [(node, CHANGE)]
                 while (tail := before[path[-1][0]]) is not None:
                     path.append((tail, path[-1][0]))
                 flow = min(self.room[tail][head] for tail, head in path)
