@@ -64,6 +64,16 @@ def pick(index: Register, options: Sequence[Tile]) -> Tile:
     return options[0]
 
 
+def _staggering(plan: Shuffles, together: int) -> tuple[int, int] | None:
+    "A bit of the new register number, and the lane bits whose parity tells a sender what its partner wants."
+    for bit, (_, across) in enumerate(plan.registers if len(plan.choices) == 1 else ()):
+        asks = [(1 << at ^ lane ^ across * bool(own), bool(own)) for at, (own, lane) in enumerate(plan.threads)]
+        for mask in range(1 << len(plan.threads)) if 1 << bit >= together else ():
+            if all((mask & sender).bit_count() % 2 == wants for sender, wants in asks):
+                return bit, mask
+    return None
+
+
 def by_shuffles(low: Lowering, plan: Shuffles, tile: Tile) -> Tile:
     "Convert a tile's layout by exchanging registers between the lanes of each warp."
     registers, lanes = (table([found[part] for found in plan.registers]) for part in (0, 1))
@@ -73,8 +83,18 @@ def by_shuffles(low: Lowering, plan: Shuffles, tile: Tile) -> Tile:
     span = Span(plan.choices)
     choice = linear(low.thread, [span.solve(register) for register, _ in plan.threads])
     partner = linear(low.thread, [lane for _, lane in plan.threads])
-    result: Tile = []
-    for start in range(0, len(registers), together):
+    starts, result = range(0, len(registers), together), Tile()
+    if staggered := _staggering(plan, together):
+        bit, mask = staggered
+        (other, across), fetched = plan.registers[bit], {}
+        asked = linear(low.thread, [mask >> at & 1 for at in range(len(plan.threads))])
+        for start in starts:
+            flips = 0, other ^ plan.choices[0]
+            options = [[tile[index ^ flip] for index in registers[start : start + together]] for flip in flips]
+            offer = pick(asked, options[:: -1 if (mask & lanes[start]).bit_count() % 2 else 1])
+            fetched[start] = shuffled(low, offer, partner ^ choice * across ^ lanes[start])
+        return [item for start in starts for item in pick(choice, [fetched[start], fetched[start ^ 1 << bit]])]
+    for start in starts:
         options = [
             [tile[index ^ other] for index in registers[start : start + together]] for other in table(plan.choices)
         ]

@@ -27,6 +27,7 @@ from .pipeline.flatten import flatten_loops
 from .planning import choose_plan
 from .scalar.broadcasts import reorder_broadcasts
 from .scalar.deferred_reductions import defer_reductions
+from .scalar.fused_reductions import fuse_reductions
 from .scalar.integer_division import simplify_integers
 from .scalar.scaled_dots import unpack_scaled_dots
 from .scalar.simplify import simplify
@@ -62,6 +63,7 @@ LAYOUTS: list[Pass] = [
     assign_layouts,
     simplify,
     defer_reductions,
+    fuse_reductions,
     sink_expansions,
     plan_scratch,
 ]
