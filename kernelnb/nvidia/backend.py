@@ -53,6 +53,7 @@ from ..passes.layouts.small_integers import cast_small_integers
 from ..passes.pipeline.async_loads import lower_loads
 from ..passes.pipeline.side_loads import stage_side_loads
 from ..passes.pipeline.steps import Pipeliner
+from ..passes.pipeline.walks import prefetch_walks
 from ..passes.scalar.divisors import share_divisors
 from ..passes.scalar.invariants import hoist_invariants
 from ..passes.scalar.narrow_extremes import narrow_extremes
@@ -97,6 +98,7 @@ PIPELINE: list[Pass | Step] = [
     Step(split_issuer, when="tcgen05"),
     Step(pair_dots, when="tcgen05"),
     Step(overlap_dots, when="wgmma"),
+    prefetch_walks,
     pipeline_loops,
     Step(lower_mmas, when="tcgen05"),
     share_divisors,
@@ -131,7 +133,7 @@ def lower(kernel: Kernel) -> str:
         attributes += f' "nvvm.cluster_dim"="{blocks},1,1"'
     if registers := budget.launch if budget else kernel.attrs.get("maxnreg"):
         attributes += f' "nvvm.maxnreg"="{registers}"'
-    elif kernel.attrs.get("registers_needed", 0) > min(255, 65536 // threads) * 3 / 4:
+    elif kernel.attrs.get("registers_needed", 0) > min(255, 65536 // threads):
         attributes += ' "nvvm.minctasm"="1"'  # or ptxas, seeing that it must spill, may settle for 32 registers
     low = PtxLowering(kernel, RULES)
     low.globals += [NO_UNROLLING] * bool(kernel.find(ASYNC_DOT))

@@ -6,6 +6,7 @@
 __all__ = ['stream_reductions']
 
 # %% ../../../nbs/passes/access/10_streaming.ipynb #4dfad11d
+from ...analysis.cost.pressure import bytes_of
 from ...ir import ops
 from ...ir.contracts import LAID_OUT, contract
 from ...ir.core import Kernel, Op, Trait
@@ -50,3 +51,7 @@ def stream_reductions(kernel: Kernel) -> None:
             )
             for op in (reduction, *loads):
                 op.attrs["lazy"] = True
+            if "registers_needed" in kernel.attrs:
+                kernel.attrs["registers_needed"] -= int(
+                    sum(bytes_of(load.result) for load in loads) / 128 / kernel.num_warps
+                )
