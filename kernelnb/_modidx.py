@@ -4747,6 +4747,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                    'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers.Synchroniser.__init__': ( 'passes/memory/barriers.html#synchroniser.__init__',
                                                                                                             'kernelnb/passes/memory/barriers.py'),
+                                                 'kernelnb.passes.memory.barriers.Synchroniser.guard_private': ( 'passes/memory/barriers.html#synchroniser.guard_private',
+                                                                                                                 'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers.Synchroniser.iteration': ( 'passes/memory/barriers.html#synchroniser.iteration',
                                                                                                              'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers.Synchroniser.loop': ( 'passes/memory/barriers.html#synchroniser.loop',

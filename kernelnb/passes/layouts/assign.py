@@ -173,9 +173,9 @@ def operand_layouts(op: Op, result: Layout | None, claims: Claims, preferences: 
     return [layout if isinstance(value.type, TileType) else None for value, layout in zip(op.operands, wanted)]
 
 # %% ../../../nbs/passes/layouts/02_assign.ipynb #ed9b77eb
-def pin_carried(kernel: Kernel, claims: Claims, preferences: Preferences) -> None:
+def pin_carried(block: Block, claims: Claims, preferences: Preferences) -> None:
     "Give a layout to the free tiles that pass through control flow."
-    everything = list(kernel.walk())
+    everything = list(block.walk())
     slots = [(sources, targets) for op in everything for sources, targets in flows(op) if tiles(targets)]
     slots = [slot for slot in slots if slot[1][0] not in claims]
     wanted: dict[Value, Layout] = {}
@@ -241,7 +241,9 @@ class Assignment:
     def within(self, op: Op, region: Block) -> "Assignment":
         "A producer has its own number of warps, and makes each tile afresh in whatever layout it is wanted."
         if "warps" in op.attrs and region is op.regions[0]:
-            return Assignment({}, self.preferences.for_warps(op.attrs["warps"]))
+            own = Assignment({}, self.preferences.for_warps(op.attrs["warps"]))
+            pin_carried(region, own.claims, own.preferences)
+            return own
         return self
 
     def sweep(self, block: Block) -> None:
@@ -266,7 +268,7 @@ def assign_layouts(kernel: Kernel) -> None:
     "Give every tile a layout."
     preferences = Preferences(kernel)
     claims = find_claims(kernel, preferences)
-    pin_carried(kernel, claims, preferences)
+    pin_carried(kernel.body, claims, preferences)
     Assignment(claims, preferences).sweep(kernel.body)
     for op in kernel.body.flattened():  # the types say it now
         op.attrs.pop("chosen", None)

@@ -12,6 +12,7 @@ from ...analysis.liveness import Interval, buffer_roots, live_intervals, positio
 from ...base.errors import OutOfResources
 from ...ir.contracts import ALLOCATED, SCRATCH_PLANNED, SYNCHRONISED, contract
 from ...ir.core import Kernel, Op
+from ...ir.machine_ops import ROLES
 from ...ir.types import BufferType, WindowType
 
 # %% ../../../nbs/passes/memory/01_allocate.ipynb #fefb9212
@@ -57,6 +58,10 @@ def claims_of(kernel: Kernel) -> list[Claim]:
     for claim, following in zip(scratch, scratch[1:]):  # if the next has other bytes, it needs no barrier before it
         if max(claim.bytes, following.bytes) <= LINE_BYTES:
             claim.live = Interval(claim.live.first, following.live.last)
+    for roles in kernel.find(ROLES):  # the producer runs beside the consumers, though it comes before them in the text
+        for claim in claims:
+            if places[roles].first < claim.live.last <= places[roles.regions[0].terminator].last:
+                claim.live = claim.live.hull(places[roles])
     return claims
 
 # %% ../../../nbs/passes/memory/01_allocate.ipynb #1775c0d5

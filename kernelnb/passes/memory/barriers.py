@@ -13,7 +13,17 @@ from ...ir import ops
 from ...ir.builder import Builder
 from ...ir.contracts import ALLOCATED, SYNCHRONISED, contract
 from ...ir.core import Block, Kernel, Op, Trait
-from .accesses import Access, Accesses, Effects, Memory, Place, conflict, merge, seen_later
+from kernelnb.passes.memory.accesses import (
+    Access,
+    Accesses,
+    Effects,
+    Memory,
+    Place,
+    buffer_place,
+    conflict,
+    merge,
+    seen_later,
+)
 
 # %% ../../../nbs/passes/memory/03_barriers.ipynb #156bcf4e
 @dataclass
@@ -113,8 +123,28 @@ class Synchroniser:
             summary.starts.update(dict.fromkeys(effects.starts))
             summary.by_proxy |= effects.by_proxy
         step(op, summary, state, added)
+        self.guard_private(producer)
         self.walk(consumer, state, added)
         state.barrier = None
+
+    def guard_private(self, producer: Block) -> None:
+        "The producer's threads need barriers too, for the buffers and the scratch that only they use."
+        private = [buffer_place(op.result, op) for op in producer.walk() if op.has(Trait.ALLOCATES)]
+
+        def own(accesses: Accesses, op: Op) -> Accesses:
+            return {
+                access: maker
+                for access, maker in accesses.items()
+                if op.attrs.get("scratch") or any(map(access.place.overlaps, private))
+            }
+
+        for op in producer.walk():
+            if not op.has(Trait.LOOP):
+                whole = self.memory.effects(op)
+                self.known[op] = Effects(
+                    own(whole.starts, op), own(whole.finishes, op), synchronises=whole.synchronises
+                )
+        self.walk(producer, State(), [])
 
     def iteration(self, loop: Op, state: State, added: list[Op]) -> State:
         "Walk one iteration. Returns the state at every point where the loop may end: after any of its regions."
