@@ -24,6 +24,7 @@ def llvm_features(target: Target) -> str:
 
 
 def recipe(target: Target) -> Recipe:
+    "How LLVM is to compile for this chip."
     flags = ("-amdhsa-code-object-version=5",)
     return Recipe("amdgcn-amd-amdhsa", target.processor, llvm_features(target), passes=("O3",), flags=flags)
 

@@ -33,7 +33,7 @@ def region_of(name: str, array: np.ndarray) -> Region:
 # %% ../../nbs/base/03_memory.ipynb #1537d02b
 @dataclass(frozen=True)
 class TensorMap:
-    "An array in global memory, and the box of it that one bulk copy moves."
+    "An array in global memory, and the box of it that one TMA copy moves."
 
     address: int
     element: str  # the IR's name for the element type, such as "bf16"

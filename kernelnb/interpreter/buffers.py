@@ -196,12 +196,12 @@ def _bulk_store(program: Program, op: Op, pointer: Any, buffer: Buffer, mask: Ar
         else:
             access.write(end())
 
-    program.queue("bulk stores").append(land)
+    program.queue("TMA stores").append(land)
 
 
 @rule(machine.WAIT_BULK_STORES, sees_poison=True)
 def _wait_bulk_stores(program: Program, op: Op, buffers: list[Buffer]) -> None:
-    finish(program.queue("bulk stores"), op.attrs["pending"])
+    finish(program.queue("TMA stores"), op.attrs["pending"])
 
 # %% ../../nbs/interpreter/05_buffers.ipynb #11f338da
 @dataclass
@@ -320,6 +320,6 @@ def _sliced_dot(program: Program, op: Op, a: Buffer, b: Buffer, total: Array) ->
 
 
 def check_finished(program: Program) -> None:
-    "A program gives up its shared memory when it ends, so the copy engine must be done with it."
-    if program.queue("bulk stores"):
-        raise ExecutionError("a bulk store still in flight when the program ended; a wait is missing")
+    "A program gives up its shared memory when it ends, so TMA must be done with it."
+    if program.queue("TMA stores"):
+        raise ExecutionError("a TMA store still in flight when the program ended; a wait is missing")

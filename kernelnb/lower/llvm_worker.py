@@ -65,6 +65,7 @@ def read_requests(requests: queue.SimpleQueue) -> None:
 
 # %% ../../nbs/lower/90_llvm_worker.ipynb #331ac914
 def serve(marker: bytes, flags: list[str]) -> None:
+    "The worker's main loop: answer each request to compile, until the parent goes."
     with contextlib.suppress(ImportError):  # Windows has neither the module nor core files
         import resource
 

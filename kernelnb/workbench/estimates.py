@@ -101,7 +101,7 @@ def _traffic(model: Model, call: Call, programs: int) -> float | None:
 
 def _as_assembled(cost: Cost, compiled: Compilation, plan: Plan) -> tuple[Cost, Occupancy]:
     "`cost` with the assembler's figures, if there is an assembler, in place of the model's."
-    packed = getattr(compiled.metadata, "programs_per_block", 1)
+    packed = compiled.metadata.packed
     cost = replace(cost, busy=cost.busy | dict(launch=cost.busy["launch"] / packed))
     with contextlib.suppress(ToolchainError):
         fit = occupancy(compiled)

@@ -32,7 +32,7 @@ def planned_ir(compiled: Compilation) -> Kernel:
 
 def plan_of(compiled: Compilation) -> Plan:
     meta = compiled.metadata
-    working = meta.num_warps * meta.target.warp_size * getattr(meta, "programs_per_block", 1)
+    working = meta.num_warps * meta.target.warp_size * meta.packed
     return Plan(meta.num_warps, getattr(meta, "stages", 1), producer=meta.threads > working)
 
 # %% ../../nbs/workbench/00_shares.ipynb #e376f2be

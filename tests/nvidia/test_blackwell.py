@@ -123,7 +123,7 @@ def run_expert(case):
 @pytest.mark.parametrize("bulk", [True, False])
 def test_a_gather_is_pipelined_and_a_scatter_clipped(bulk):
     compiled, messages = run_expert(expert(num_stages=3, bulk_copies=bulk))
-    assert messages.count(f"2 iterations ahead, by {'the copy engine' if bulk else 'asynchronous copies'}") == 2
+    assert messages.count(f"2 iterations ahead, by {'TMA' if bulk else 'asynchronous copies'}") == 2
     assert "runs on into the next iteration" in messages
     assert bool(compiled.grep("gather4")) == bool(compiled.grep("scatter4")) == bulk
     pytest.importorskip("cuda.bindings")

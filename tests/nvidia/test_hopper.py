@@ -1,4 +1,4 @@
-"""Corners of Hopper's bulk copies, producer warps and clusters."""
+"""Corners of Hopper's TMA copies, producer warps and clusters."""
 
 import numpy as np
 import pytest

@@ -1,7 +1,4 @@
-"""Dots without a matrix instruction: large ones are loops, with the same results and no more code than small ones.
-
-As a script, on a GPU, this times a float32 matmul with its dot as a loop, and unrolled.
-"""
+"""Dots without a matrix instruction: large ones are loops, with the same results and no more code than small ones."""
 
 import numpy as np
 import pytest
@@ -105,20 +102,3 @@ def test_size_of_code(target):
     for compiled in (large, deep):
         assert compiled.asm["llir"].count("@llvm.fma") <= dots.ITERATION_PRODUCTS
         assert len(compiled.grep("fma")) <= dots.ITERATION_PRODUCTS
-
-
-if __name__ == "__main__":
-    import torch
-
-    from kernelnb.testing import do_bench
-
-    rows, K, limit = 128 * 132 * 4, 2048, dots.MOST_UNROLLED
-    for M, N, BK, warps in [(128, 128, 32, 4), (128, 128, 64, 4), (128, 128, 64, 8), (64, 64, 128, 4)]:
-        a, b, out = (torch.randn(shape, device="cuda") for shape in ((rows, K), (K, N), (rows, N)))
-        for name, dots.MOST_UNROLLED in (("loop", limit), ("unrolled", 1 << 30)):
-            launch = matmul[(rows // M,)]
-            arguments = a, b, out, K, M, N, BK, name  # the name keeps the two apart in the cache
-            compiled = launch(*arguments, num_warps=warps)
-            ms = do_bench(lambda: launch(*arguments, num_warps=warps))  # noqa: B023
-            tflops = 2e-9 * rows * N * K / ms
-            print(f"{M}x{N}x{BK}, {warps} warps, {name}: {tflops:.1f} TFLOPS, {compiled.n_spills} spills")

@@ -149,7 +149,7 @@ CASES = {
     "no TMA": (
         lambda slow: halves("sm_90", banded, MENDED=not slow),
         "mask=even",
-        "cannot use the copy engine (TMA)",
+        "cannot use TMA",
     ),
     "no tensor cores": (
         lambda slow: product.compile(*[F32 if slow else F16] * 3, 16, PRECISION="ieee", target="sm_80"),

@@ -51,7 +51,7 @@ def arguments_used(*expressions: Any) -> list[int]:
 
 # %% ../../../nbs/nvidia/tma/05_launch_maps.ipynb #913b8b26
 def resolve(entry: dict[str, Any], values: Sequence[Any] | Mapping[int, Any]) -> TensorMap | None:
-    "The map that `entry` describes for these arguments, if the copy engine can take it."
+    "The map that `entry` describes for these arguments, if TMA can take it."
     try:
         address = evaluate(entry["address"], values)
         sizes, strides = (tuple(evaluate(e, values) for e in entry[field]) for field in ("sizes", "strides"))

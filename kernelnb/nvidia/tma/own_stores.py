@@ -16,7 +16,7 @@ from ...layout.linear import axis_bases, coordinate
 
 # %% ../../../nbs/nvidia/tma/03_own_stores.ipynb #85b6cf43
 def _lone_store(consumers: list[Op]) -> tuple[Op, Op] | None:
-    "The write to a buffer and the bulk store from it, if they are the only writes of any kind."
+    "The write to a buffer and the TMA store from it, if they are the only writes of any kind."
     writers = [
         op for op in consumers if writes_of(op) or "scratch" in op.attrs or (op.has(Trait.ALLOCATES) and op.operands)
     ]
@@ -29,7 +29,7 @@ def _lone_store(consumers: list[Op]) -> tuple[Op, Op] | None:
 
 @contract(needs=[ALLOCATED, SYNCHRONISED])
 def store_by_warpgroups(kernel: Kernel) -> None:
-    "Let each warpgroup of a persistent kernel make the bulk store of the rows that it holds."
+    "Let each warpgroup of a persistent kernel make the TMA store of the rows that it holds."
     for roles in kernel.find(machine_ops.ROLES) if kernel.attrs.get("persistent") else ():
         consumers = list(roles.regions[1].walk())
         if not (found := _lone_store(consumers)):

@@ -47,7 +47,7 @@ def _check(window: Op, maps: TensorMaps) -> None:
 
 @contract(spoils=[ROWS_SPELT_OUT, LAID_OUT])
 def claim_row_copies(kernel: Kernel) -> None:
-    "Mark as `claimed` each window by rows that the copy engine can take, and fix the layout of its indices."
+    "Mark as `claimed` each window by rows that TMA can take, and fix the layout of its indices."
     windows = [window for window in kernel.find(ops.WINDOW) if window.get("rows")]
     if not windows or not kernel.attrs.get("bulk_copies", True):
         return
@@ -56,7 +56,7 @@ def claim_row_copies(kernel: Kernel) -> None:
         try:
             _check(window, maps)
         except Unfit as reason:
-            kernel.remark(window, "bulk", f"these rows cannot use the copy engine (TMA): {reason}", missed=True)
+            kernel.remark(window, "bulk", f"these rows cannot use TMA: {reason}", missed=True)
             continue
         build, rows, size = Builder.before(window), window["rows"], window.group("sizes")[0]
         past = build.spread(size, rows.type.shape)

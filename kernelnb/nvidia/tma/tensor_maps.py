@@ -61,7 +61,7 @@ SHIFT_BITS = 30  # in each digit
 
 
 def box_of(layout: SharedLayout, order: Shape, size: int) -> tuple[Shape, int] | None:
-    "The box and the swizzle with which the engine writes `layout`, if it can."
+    "The box and the swizzle with which TMA writes `layout`, if it can."
     shape, inner = layout.shape, order[0]
     row = shape[inner] * size
     spans = [span for span in (128, 64, 32) if span <= row and 8 * span <= math.prod(shape) * size and len(shape) > 1]
@@ -81,7 +81,7 @@ def box_of(layout: SharedLayout, order: Shape, size: int) -> tuple[Shape, int] |
 
 # %% ../../../nbs/nvidia/tma/00_tensor_maps.ipynb #19b52443
 class Unfit(Exception):
-    "Why the copy engine cannot make an access."
+    "Why TMA cannot make an access."
 
 
 def need(condition: object, reason: str) -> None:
@@ -91,7 +91,7 @@ def need(condition: object, reason: str) -> None:
 
 # %% ../../../nbs/nvidia/tma/00_tensor_maps.ipynb #61e16d0b
 class TensorMaps:
-    "Plans the bulk copies of one kernel, and gathers the maps that they need."
+    "Plans the TMA copies of one kernel, and gathers the maps that they need."
 
     def __init__(self, kernel: Kernel):
         self.kernel, self.alignment, self.aliases = kernel, Alignment(kernel), Aliases(kernel)
@@ -155,7 +155,7 @@ class TensorMaps:
         need(found and len(axes) <= (5 if still else 3), "its tile is too small, or has too many axes")
         assert found
         box, span = found
-        if window.get("rows"):  # the engine goes row by row, so a box is one row, or its part in one panel
+        if window.get("rows"):  # TMA goes row by row, so a box is one row, or its part in one panel
             need(still and order == (1, 0) and (span or box[1] == layout.shape[1]), "its rows would not lie whole")
             box = 1, box[1]
         plan = BulkPlan(0, array, axes, sliding, box, not still)

@@ -47,7 +47,7 @@ def ring_layout(load: Op) -> SharedLayout:
 
 # %% ../../../nbs/passes/pipeline/04_routes.ipynb #e445f7a0
 class Route(enum.Enum):
-    BULK = "by the copy engine"
+    BULK = "by TMA"
     ASYNC = "by asynchronous copies"
     STAGED = "through registers, into shared memory"
     REGISTERS = "in registers"

@@ -81,7 +81,7 @@ class Queue:
 @instruction("cp.async.commit_group", "cp.async.wait_group", "cp.async.wait_all")
 @instruction("cp.async.bulk.commit_group", "cp.async.bulk.wait_group")
 def _group(op: Op) -> Execute:
-    name = "a bulk store" if "bulk" in op.name else "a cp.async"
+    name = "a TMA store" if "bulk" in op.name else "a cp.async"
     commits, waits = "wait_group" not in op.name, "wait" in op.name
     pending = int(op.operands[0], 0) if op.operands else 0
     if "bulk.wait" in op.name:
@@ -218,7 +218,7 @@ def _elements(tensor: Tensor, corner: list[int], rows: bool) -> tuple[np.ndarray
         axes[0], sizes = axes[0][::2] // 2, [sizes[0] // 2, *sizes[1:]]
     if int(axes[0][0]) * tensor.strides[0] % 16:
         raise ExecutionError(
-            f"misaligned bulk copy: its box starts {corner[0]} elements into a row, not at a multiple of 16 bytes"
+            f"misaligned TMA copy: its box starts {corner[0]} elements into a row, not at a multiple of 16 bytes"
         )
     addresses, inside = np.array(tensor.address), np.array(True)
     for axis, size, stride in zip(axes, sizes, tensor.strides):
@@ -232,7 +232,7 @@ def _elements(tensor: Tensor, corner: list[int], rows: bool) -> tuple[np.ndarray
 def _pieces(start: int, size: int, span: int, alignment: int = 128) -> np.ndarray:
     if start % alignment or size % 16:
         raise ExecutionError(
-            f"misaligned bulk copy: {size} bytes at {start} in shared memory, not a multiple of {alignment}"
+            f"misaligned TMA copy: {size} bytes at {start} in shared memory, not a multiple of {alignment}"
         )
     return swizzled(start + np.arange(0, size, 16), span)
 
@@ -245,7 +245,7 @@ def _count(warp: PtxWarp, addresses: np.ndarray, size: int) -> None:
 def _bulk_load(warp: PtxWarp, block: Block, barrier: Mbarrier, pieces: np.ndarray, data: np.ndarray) -> None:
     rows, unused = data.reshape(len(pieces), -1), np.arange(16) >= data.size // len(pieces)
     padded = np.pad(rows, ((0, 0), (0, 16 - rows.shape[1]))) if unused.any() else rows
-    owe(warp, block, barrier.agent, "a bulk load")
+    owe(warp, block, barrier.agent, "a TMA load")
     block.shared.write(
         warp.engine_access(barrier.agent), pieces % (1 << RANK), padded, unused if unused.any() else False
     )
@@ -267,8 +267,8 @@ def multicast_barriers(warp: PtxWarp, barrier: Mbarrier, ranks: list[int]) -> li
 
 
 def _bulk_read(warp: PtxWarp, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    agent = warp.unit(Queue, "a bulk store", warp.index).start(warp)
-    owe(warp, warp.block, agent, "a bulk store")
+    agent = warp.unit(Queue, "a TMA store", warp.index).start(warp)
+    owe(warp, warp.block, agent, "a TMA store")
     return warp.block.shared.read(async_access(warp, agent, pieces), pieces, 16)
 
 
@@ -322,7 +322,7 @@ def _tensor_copy(op: Op) -> Execute:
             return
         if min(corner) < 0 or tensor.padded:
             raise ExecutionError(
-                f"a bulk store cannot have padded elements, or start at the negative coordinates {corner}"
+                f"a TMA store cannot have padded elements, or start at the negative coordinates {corner}"
             )
         data, poison = (part.reshape(-1, size)[inside] for part in _bulk_read(warp, pieces))
         refuse_poison(poison)

@@ -40,7 +40,7 @@ class Statement(Instruction):
 
 
 class Address(NamedTuple):
-    "`[base + offset]`, or `[base, {coordinates}]` in a bulk copy."
+    "`[base + offset]`, or `[base, {coordinates}]` in a TMA copy."
 
     base: str
     offset: int = 0
