@@ -5299,6 +5299,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                      'kernelnb/passes/shapes/pad_tiles.py'),
                                                   'kernelnb.passes.shapes.pad_tiles._nothing': ( 'passes/shapes/pad_tiles.html#_nothing',
                                                                                                  'kernelnb/passes/shapes/pad_tiles.py'),
+                                                  'kernelnb.passes.shapes.pad_tiles._odd_shapes': ( 'passes/shapes/pad_tiles.html#_odd_shapes',
+                                                                                                    'kernelnb/passes/shapes/pad_tiles.py'),
                                                   'kernelnb.passes.shapes.pad_tiles._padded': ( 'passes/shapes/pad_tiles.html#_padded',
                                                                                                 'kernelnb/passes/shapes/pad_tiles.py'),
                                                   'kernelnb.passes.shapes.pad_tiles._positions': ( 'passes/shapes/pad_tiles.html#_positions',

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['MODEST', 'TEXT_FORM', 'Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark', 'Fact',
-           'Kernel']
+__all__ = ['Groups', 'MODEST', 'TEXT_FORM', 'Pass', 'Trait', 'OpKind', 'Value', 'as_group', 'Op', 'Block', 'Parameter', 'Remark',
+           'Fact', 'Kernel']
 
 # %% ../../nbs/ir/01_core.ipynb #cdbc0124
 import enum
@@ -93,6 +93,9 @@ class Value:
         return f"%{self.name or getattr(self.owner, 'kind', 'argument')}: {self.type}"
 
 
+Groups = Sequence[Sequence[Value]]
+
+
 def as_group(operand: Value | Sequence[Value] | None) -> tuple[Value, ...]:
     "An operand that is absent, single or several, as a tuple."
     return () if operand is None else (operand,) if isinstance(operand, Value) else tuple(operand)
@@ -104,9 +107,7 @@ class Op:
     __slots__ = ("kind", "operands", "counts", "results", "attrs", "regions", "location", "block", "previous", "next")
     block: Block  # set once the op is inserted
 
-    def __init__(
-        self, kind: OpKind, groups: Sequence[Sequence[Value]], attrs: dict[str, Any], location: Location | None
-    ):
+    def __init__(self, kind: OpKind, groups: Groups, attrs: dict[str, Any], location: Location | None):
         self.kind, self.attrs, self.location = kind, attrs, location
         self.operands: tuple[Value, ...] = ()
         self.counts = [len(group) for group in groups]
@@ -129,15 +130,13 @@ class Op:
         return index, start, start + self.counts[index]
 
     def group(self, name: str) -> tuple[Value, ...]:
-        _, start, stop = self._span(name)
-        return self.operands[start:stop]
+        return self.operands[slice(*self._span(name)[1:])]
 
     def get(self, name: str) -> Value | None:
         "The operand of that name, if this op has one."
-        if name not in self.kind.operands:
+        if name not in (names := self.kind.operands) or not self.counts[index := names.index(name)]:
             return None
-        index = self.kind.operands.index(name)
-        return self.operands[sum(self.counts[:index])] if self.counts[index] else None
+        return self.operands[sum(self.counts[:index])]
 
     def __getitem__(self, name: str) -> Value:
         if name not in (names := self.kind.operands) or not self.counts[index := names.index(name)]:
@@ -146,8 +145,7 @@ class Op:
 
     def __setitem__(self, name: str, new: Value | Sequence[Value] | None) -> None:
         index, start, stop = self._span(name)
-        group = as_group(new)
-        self.counts[index] = len(group)
+        self.counts[index] = len(group := as_group(new))
         self.set_operands([*self.operands[:start], *group, *self.operands[stop:]])
 
     @property
@@ -161,7 +159,6 @@ class Op:
 
     @property
     def by(self) -> str:
-        "Who runs this op: `all` threads, one thread of `each_warp`, the `first_warp`, or the `first_thread`."
         return self.attrs.get("by", self.kind.by)
 
     def has(self, trait: Trait) -> bool:

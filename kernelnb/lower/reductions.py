@@ -84,7 +84,7 @@ def _over_pairs(low: Lowering, op: Op, partials: Partials, bases: Bases, pair: i
             words = {flat: low.run(op.regions[0], operands)[0] for flat, operands in both}
     return {flat | pair * half: [item] for flat, word in words.items() for half, item in enumerate(word)}
 
-
+# %% ../../nbs/lower/08_reductions.ipynb #02e7a03a
 def _from_holder(low: Lowering, op: Op, items: Tile, bits: Sequence[int], term: OneHot) -> Tile:
     "The result over these lane bits, when only one lane has a term that is not zero."
     tile = op.operands[0].type

@@ -44,4 +44,5 @@ def test_every_attribute_in_the_source_is_declared():
     used = re.compile(r'\.attrs(?:\[|\.get\(|\.pop\(|\.setdefault\()"(\w+)"|"(\w+)" (?:not )?in [\w.]+\.attrs\b')
     sources = Path(kernelnb.__file__).parent.rglob("*.py")
     names = {found[1] or found[2] for path in sources for found in used.finditer(path.read_text("utf-8"))}
-    assert len(names) > 50 and not names - declared
+    assert len(names) > 50
+    assert names - declared == set()

@@ -143,6 +143,21 @@ def test_a_loop_that_breaks_neither_overflows_nor_idles(run):
 
 
 @kernelnb.jit
+def far_apart(x, rows, out, stride):
+    offsets = tl.load(rows + tl.arange(0, 6)) * stride
+    tl.store(out + tl.arange(0, 3), tl.load(x + offsets[1::2] + 0 * offsets[:3]))
+    tl.store(out + 3 + grid_of(2, 3), tl.load(x + offsets.reshape(2, 3)))
+
+
+@pytest.mark.parametrize("place", ["interpreter", "sm_90"], indirect=True)
+def test_offsets_into_a_huge_array_are_exact_through_slices_and_reshapes(run):
+    x, out = np.zeros(6 << 29, np.int8), np.zeros(9, np.int8)
+    x[:: 1 << 29] = range(10, 16)
+    run(far_apart[(1,)], x, np.arange(6, dtype=np.int32), out, 1 << 29)
+    assert out.tolist() == [11, 13, 15, *range(10, 16)]
+
+
+@kernelnb.jit
 def once(counter, out):
     x = tl.arange(0, 3)
     x[tl.atomic_add(counter, 1)] += 10

@@ -89,7 +89,7 @@ class Frame:
                 "only names and parts of tiles can be assigned to; build a new value, or write memory with `tl.store`"
             )
 
-
+# %% ../../../nbs/language/frontend/03_expressions.ipynb #6ae4cbb5
 def _index(frame: Frame, node: ast.Subscript) -> Any:
     listed = isinstance(node.slice, (ast.List, ast.ListComp))  # a list is a tuple here, which means something else
     check(not listed, "a list cannot be an index; to pick many elements, use `tl.gather`")

@@ -19,6 +19,7 @@ from ...ir.builder import Builder, constant_of
 from ...ir.contracts import COALESCED, DOTS_UNPACKED, LAID_OUT, PADDED, ROWS_SPELT_OUT, contract
 from ...ir.core import Kernel, Op, OpKind, Trait, Value
 from ...ir.types import TileType, WindowType, padded_size
+from ..access.widen_offsets import widen_offsets
 
 # %% ../../../nbs/passes/shapes/01_pad_tiles.ipynb #e57c2c81
 Shape = tuple[int, ...]
@@ -215,18 +216,24 @@ PADDING_RULES: dict[OpKind, Callable[[Padding, Op], None]] = {
 }
 
 
+def _odd_shapes(everything: list[Op]) -> dict[Value, Shape]:
+    values = [value for op in everything for value in op.results]
+    values += [value for op in everything for region in op.regions for value in region.arguments]
+    return {value: shape for value in values if (size := math.prod(shape := value.type.shape)) & size - 1}
+
+
 @contract(provides=[PADDED], spoils=[ROWS_SPELT_OUT, DOTS_UNPACKED, COALESCED, LAID_OUT])
 def pad_tiles(kernel: Kernel) -> None:
     "Round the sizes of tiles up to powers of two, and hide the padding."
-    everything = kernel.body.flattened()
-    values = [value for op in everything for value in op.results]
-    values += [value for op in everything for region in op.regions for value in region.arguments]
-    shapes = {value: shape for value in values if (size := math.prod(shape := value.type.shape)) & size - 1}
+    if not _odd_shapes(kernel.body.flattened()):
+        return
+    widen_offsets(kernel)  # now, before a reshape becomes a gather that it cannot see through
+    shapes = _odd_shapes(everything := kernel.body.flattened())
     for value, shape in shapes.items():
         assert isinstance(value.type, (TileType, WindowType))
         value.type = replace(value.type, shape=_padded(shape))
     padding = Padding(shapes)
-    for op in everything if shapes else ():
+    for op in everything:
         if any(value in shapes for value in (*op.operands, *op.results)):
             if "shape" in op.attrs:
                 op.attrs["shape"] = op.result.type.shape

@@ -14,6 +14,7 @@ from ...ir.builder import Builder, replace_op
 from ...ir.contracts import PADDED, SLICES_EXPANDED, contract
 from ...ir.core import Kernel, Op, Trait, Value
 from ...ir.types import TileType
+from ..access.widen_offsets import widen_offsets
 
 # %% ../../../nbs/passes/shapes/00_sink_slices.ipynb #2e2f6142
 Part = tuple[range, ...]
@@ -83,6 +84,7 @@ def sink_slices(kernel: Kernel) -> None:
     "Compute or load a slice directly, where that is cheaper than cutting it out of the whole."
     if not kernel.find(ops.SLICE):
         return
+    widen_offsets(kernel)  # now, while it can still see through the slices
     everything = kernel.body.flattened()
     index_tiles = _index_tiles(everything)
     for op in (op for op in reversed(everything) if len(op.results) == 1):
