@@ -112,7 +112,10 @@ def _use_wgmma(kernel: Kernel, dot: Op) -> None:
         replace(instruction, name="wgmma"), dot["a"].type.shape, dot["b"].type.shape, steps
     )
     stage_ingredients(kernel, dot, "a")
-    stage_ingredients(kernel, dot, "b")
+    if kernel.find(ops.FOR, ops.WHILE) or made_by_columns(
+        dot["b"]
+    ):  # B is stored in any layout, so only a pipeline gains
+        stage_ingredients(kernel, dot, "b")
     order, loop = memory_order(dot["a"]), enclosing_loop(dot)
     as_loaded = order and (order[0] == 1 or dot["a"].type.element.bits == 16)
     if not (in_shared := as_loaded or not is_new_in_each_iteration(kernel, dot["a"], loop)):

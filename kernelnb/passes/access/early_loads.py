@@ -41,14 +41,14 @@ def _holds_loads_back(op: Op) -> bool:
 
 # %% ../../../nbs/passes/access/09_early_loads.ipynb #e7829d45
 FARTHEST = 400  # ops
-LEAST_ROOM, MOST_ROOM, CROWDED = 8, 48, 144  # registers
+LEAST_ROOM, MOST_ROOM, CROWDED = 4, 48, 144  # registers
 
 
 def _raise(load: Op, floor: Op | None, room: dict[Op, float]) -> None:
     "Move `load` up as far as it may go, but not past `floor`."
     type, block = load.result.type, load.block
     size = max((type.layout.register_count if type.layout else 1) * type.element.bytes / 4, 1)
-    if size > LEAST_ROOM / 2 and not any(
+    if size > LEAST_ROOM and not any(
         value.defined_by(ops.PROGRAM_ID) or not value.op and value.block.parent
         for value in backward_slice([load["pointer"]])
     ):
