@@ -197,7 +197,9 @@ class _Candidates(_Wrapper):
         return [self.fn.run(*args, **self._configured(c, args, kwargs | dict(grid=grid, warmup=True))) for c in configs]
 
 # %% ../../nbs/runtime/11_tuning.ipynb #13d6edfa
-class Autotuner(_Candidates):
+class _Chooser(_Candidates):
+    "The half of a tuner that makes its choices."
+
     def __init__(
         self,
         fn: Any,
@@ -227,6 +229,27 @@ class Autotuner(_Candidates):
         self._exact: dict[Any, Config | None] = {}  # the choices that won with their own warps and stages
         self._blind: dict[Any, Any] = {}  # for each key whose choice was not timed, where that was
 
+    def _guess(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Any) -> Any:
+        configs = self._candidates(args, kwargs)
+        if place and len(configs) > 1 and kwargs.get("grid") is not None:
+            configs = [entry.config for entry in by_prediction(_entries(self, configs, args, kwargs))]
+        self.best_config, result = self._first(self.fn.run, configs, args, kwargs)
+        self._blind[key], self.cache[key] = place, self.best_config
+        return result
+
+    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], stream: int) -> Config:
+        configs, start = self._candidates(args, kwargs), time.perf_counter()
+        found = _result(self, configs, key, args, kwargs, stream) if len(configs) > 1 else _UNOPPOSED
+        self.configs_timings = {config: times for config, times in zip(configs, found["timings"]) if times}
+        self.bench_time, winner = time.perf_counter() - start, configs[found["winner"]]
+        self.cache[key], self._exact[key] = winner, winner if found["exact"] else None
+        self._blind.pop(key, None)
+        return winner
+
+# %% ../../nbs/runtime/11_tuning.ipynb #4089ae1f
+class Autotuner(_Chooser):
+    "What `@autotune` makes of a kernel."
+
     def run(self, *args: Any, **kwargs: Any) -> Any:
         key = self._key(args, kwargs) if len(self.configs) > 1 else None
         config = self.configs[0] if key is None else self.cache.get(key)
@@ -254,14 +277,6 @@ class Autotuner(_Candidates):
             kwargs.setdefault("exact_options", True)
         return kwargs
 
-    def _guess(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Any) -> Any:
-        configs = self._candidates(args, kwargs)
-        if place and len(configs) > 1 and kwargs.get("grid") is not None:
-            configs = [entry.config for entry in by_prediction(_entries(self, configs, args, kwargs))]
-        self.best_config, result = self._first(self.fn.run, configs, args, kwargs)
-        self._blind[key], self.cache[key] = place, self.best_config
-        return result
-
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         "The arguments named in `keys`, and the element type of each array. Every launch makes this."
         key, positions = [], self._positions
@@ -273,15 +288,6 @@ class Autotuner(_Candidates):
             if type(value) not in _WITHOUT_DTYPE and (dtype := getattr(value, "dtype", None)) is not None:
                 key.append(_spelling(dtype))
         return tuple(key)
-
-    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], stream: int) -> Config:
-        configs, start = self._candidates(args, kwargs), time.perf_counter()
-        found = _result(self, configs, key, args, kwargs, stream) if len(configs) > 1 else _UNOPPOSED
-        self.configs_timings = {config: times for config, times in zip(configs, found["timings"]) if times}
-        self.bench_time, winner = time.perf_counter() - start, configs[found["winner"]]
-        self.cache[key], self._exact[key] = winner, winner if found["exact"] else None
-        self._blind.pop(key, None)
-        return winner
 
 # %% ../../nbs/runtime/11_tuning.ipynb #602d666d
 _spelling = functools.cache(str)
@@ -296,7 +302,7 @@ def _hashable(value: Any) -> Any:
 _UNOPPOSED = dict(winner=0, exact=False, timings=[[math.nan] * 3])
 
 
-def _entries(tuner: Autotuner, configs: list[Config], args: Any, kwargs: Any) -> list[Entry]:
+def _entries(tuner: _Chooser, configs: list[Config], args: Any, kwargs: Any) -> list[Entry]:
     return [Entry(config, draft_of(tuner.fn, args, tuner._configured(config, args, kwargs))) for config in configs]
 
 
@@ -307,7 +313,7 @@ def _first_key(entries: list[Entry]) -> str | None:
     return None
 
 
-def _around(tuner: Autotuner, args: Any, kwargs: Any, config: Config, launch: Callable[[], Any]) -> None:
+def _around(tuner: _Chooser, args: Any, kwargs: Any, config: Config, launch: Callable[[], Any]) -> None:
     named, failure = dict(zip(tuner.arg_names, args), **tuner._configured(config, args, kwargs)), None
     if tuner.pre_hook:
         tuner.pre_hook(named)
@@ -321,7 +327,7 @@ def _around(tuner: Autotuner, args: Any, kwargs: Any, config: Config, launch: Ca
             tuner.post_hook(named, exception=failure)
 
 
-def _winner(tuner: Autotuner, entries: list[Entry], around: Callable[..., None], stream: int) -> Entry:
+def _winner(tuner: _Chooser, entries: list[Entry], around: Callable[..., None], stream: int) -> Entry:
     seen, progress = dict[Any, Entry](), Progress(tuner.__name__)
 
     def heat(newcomers: Iterable[Entry], *holders: Entry) -> Entry | None:
@@ -338,7 +344,7 @@ def _winner(tuner: Autotuner, entries: list[Entry], around: Callable[..., None],
     return heat([*fresh(neighbours(best, entries)), Entry(best.config, best.draft, exact=False)], best) or best
 
 
-def _result(tuner: Autotuner, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> dict[str, Any]:
+def _result(tuner: _Chooser, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> dict[str, Any]:
     entries = _entries(tuner, configs, args, kwargs)
     described = [config.all_kwargs() for config in configs]
     name = cache.cache_key(_first_key(entries), key, described, entries[0].draft.device.name, times_all())

@@ -72,7 +72,7 @@ class Front:
     has_loop: bool
     summary: bytes | None = None  # of what they made of it
 
-
+# %% ../../nbs/runtime/05_compiling.ipynb #45b8befe
 @dataclass(frozen=True, eq=False)
 class Job:
     "All the inputs of one compilation."

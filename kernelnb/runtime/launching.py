@@ -101,7 +101,7 @@ def _map_encoder(entry: dict[str, Any], device: Device) -> Callable[[tuple[Any, 
 
     return encode
 
-
+# %% ../../nbs/runtime/06_launching.ipynb #593001be
 class Launcher:
     "A kernel that has been loaded onto a GPU."
 

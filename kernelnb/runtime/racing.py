@@ -48,10 +48,8 @@ class Entry:
 
     @functools.cached_property
     def job(self) -> Job:
-        call = self.draft.call
-        return self.draft.kernel.job(
-            call.descriptions, dict(exact_options=self.exact) | call.options, self.draft.target
-        )
+        call, asked = self.draft.call, dict(exact_options=True) if self.exact else {}
+        return self.draft.kernel.job(call.descriptions, asked | call.options, self.draft.target)
 
     @property
     def launch(self) -> Hashable:

@@ -25,13 +25,14 @@ from .compiling import COMPILER, Job, standard_passes, translate
 # %% ../../nbs/runtime/09_workers.ipynb #3f3a9653
 @dataclass(frozen=True, eq=False)
 class TextJob(Job):
-    "A job that starts from the front end's text. Its options are complete."
+    "A job that starts from the front end's text. Its options are only those added since, as when it must be fitted."
 
     text: str = ""
+    given: Any = None  # the attributes that the front end was given
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return self.options
+        return self.given | self.options
 
     def fresh(self) -> Kernel:
         kernel = parse(self.text)
@@ -43,9 +44,10 @@ def _answer(digest: str, text: str, settings: bytes) -> tuple[bool, bytes]:
     "The summary; or else the kernel's error, pickled; or else nothing, if this is no longer the same compiler."
     if digest != cache.compiler_digest():
         return False, b""
-    options, target = pickle.loads(settings)
+    given, target = pickle.loads(settings)
+    job = TextJob(None, (), {}, target, tuple(standard_passes(target)), text, given)  # type: ignore[arg-type]
     try:
-        return True, translate(TextJob(None, (), options, target, tuple(standard_passes(target)), text))  # type: ignore[arg-type]
+        return True, translate(job)
     except KernelError as error:
         return False, pickle.dumps(error)
 

@@ -119,7 +119,7 @@ def _timed_cell(fn: types.FunctionType) -> list[str]:
                 return list(itertools.dropwhile(str.isspace, frame.f_locals["cell"].splitlines(True)))
     return []
 
-
+# %% ../../../nbs/language/frontend/00_source.ipynb #596eaeab
 class KernelFunction:
     "A function in the tile language. Calling it, inside a kernel, inlines it."
 
