@@ -130,6 +130,8 @@ class Job:
             kernel = self.fresh()
         for op in kernel.body.flattened():
             op.set_operands(op.operands)
+            if op is op.block.last and not op.operands:  # the text leaves out an empty `yield`, and so its line
+                op.location = op.parent and op.parent.location
         return kernel
 
     def with_options(self, **options: Any) -> Job:

@@ -209,6 +209,16 @@ def draft_of(kernel: Any, args: Any, kwargs: dict[str, Any]) -> Draft:
     raise LaunchError(f"{kernel!r} cannot be tuned, since its `run` does not call that of the kernel inside")
 
 # %% ../../nbs/runtime/08_jit.ipynb #34731fa5
+def _edited(pipeline: Any, usual: list[Pass]) -> tuple[Pass, ...]:
+    try:
+        if callable(pipeline) and (chosen := pipeline(usual)) is not None:
+            return check_pipeline(chosen, usual)
+    except AttributeError as error:
+        if error.obj is not usual:  # if it is, this was a pass, which expected the kernel's IR
+            raise
+    raise LaunchError("a `pipeline` is a function from a list of passes to another, such as `insert_pass(mine)`")
+
+# %% ../../nbs/runtime/08_jit.ipynb #79f5b4e5
 class Compilable(KernelFunction):
     "A kernel function, and its variants."
 
@@ -234,14 +244,7 @@ class Compilable(KernelFunction):
         )
 
     def passes(self, target: Target) -> tuple[Pass, ...]:
-        usual = list(standard_passes(target))
-        try:
-            if callable(self._pipeline) and (chosen := self._pipeline(usual)) is not None:
-                return check_pipeline(chosen, usual)
-        except AttributeError as error:
-            if error.obj is not usual:  # if it is, this was a pass, which expected the kernel's IR
-                raise
-        raise LaunchError("a `pipeline` is a function from a list of passes to another, such as `insert_pass(mine)`")
+        return _edited(self._pipeline, list(standard_passes(target)))
 
     def variant(self, descriptions: tuple[Any, ...], options: dict[str, Any], target: Target | None) -> CompiledKernel:
         "The kernel compiled for arguments so described: from memory, from the disk, or afresh."
