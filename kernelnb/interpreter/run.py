@@ -80,8 +80,9 @@ def interpret(
     if len(grid) > 3 or any(size < 0 for size in grid):
         raise LaunchError(f"a grid is at most three sizes, none negative, not {tuple(grid)}")
     grid = [size * (2 if axis == 0 and kernel.attrs.get("split") else 1) for axis, size in enumerate(grid)]
-    if max(grid, default=0) > (limit := kernel.attrs.get("grid_limit", math.inf)):
-        raise LaunchError(f"this kernel was built for at most {limit} programs along an axis")
+    extent = math.prod(grid) if kernel.attrs.get("limits_volume") else max(grid, default=0)
+    if extent > (limit := kernel.attrs.get("grid_limit", math.inf)):
+        raise LaunchError(f"this kernel was built for a grid of at most {limit} programs")
     with np.errstate(all="ignore"):
         values = _arguments(kernel, arguments)
         launch = Launch(kernel, (*map(int, grid), 1, 1, 1)[:3], Memory(kernel, arguments, regions), observer)

@@ -62,6 +62,7 @@ class Metadata(Options, total=False):
     packed: Annotated[int, "The programs in each block."]
     grid_arguments: Annotated[bool, "The size of the grid is passed as three more arguments."]
     grid_limit: Annotated[int, "The most programs along any axis of the grid for which the code is right."]
+    limits_volume: Annotated[bool, "`grid_limit` holds for the product of the grid's sizes too."]
     widened: Annotated[bool, "Offsets into large arrays are in 64 bits already, so all 32-bit arithmetic wraps."]
     cluster: Annotated[int, "The blocks of one cluster."]
     split: Annotated[bool, "Two blocks run each program, so the grid's first axis is launched twice as long."]

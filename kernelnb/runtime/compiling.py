@@ -336,7 +336,9 @@ class _Forms:
         usual = dict(
             shared=0, split=False, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[]
         )
-        usual |= dict(packed=1, grid_limit=2**31 - 1, launch_cooperative_grid=False, overlaps="never")
+        usual |= dict(
+            packed=1, grid_limit=2**31 - 1, limits_volume=False, launch_cooperative_grid=False, overlaps="never"
+        )
         stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
         self.metadata = SimpleNamespace(
             **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)

@@ -131,11 +131,11 @@ class Launcher:
 
     def launch(self, x: int, y: int, z: int, stream: int, values: tuple[Any, ...]) -> CompiledKernel:
         "Start a grid that is not empty. Returns the variant that ran."
-        if not self.plain or x | y | z > self.limit:
+        if not self.plain or x * y * z > self.limit:
             maps, meta = [], self.compiled.metadata
             for encode in self.maps:  # a comprehension would slow every launch, by making `values` a cell
                 maps.append(encode(values))
-            if None in maps or x * y * z * meta.num_ctas % meta.cluster or max(x, y, z) > self.limit:
+            if None in maps or x * y * z * meta.num_ctas % meta.cluster or self.compiled.is_outgrown((x, y, z)):
                 return self.compiled.fallback((x, y, z), maps).launcher(self.device).launch(x, y, z, stream, values)
             x *= meta.num_ctas
             values = (*values, x, y, z, *maps) if meta.grid_arguments else (*values, *maps)
@@ -191,9 +191,13 @@ class CompiledKernel(Compilation):
         self.launcher = functools.cache(lambda device: Launcher(self, device))
         self._without = functools.cache(lambda option: CompiledKernel(self.job.with_options(**{option: False})))
 
+    def is_outgrown(self, grid: Grid) -> bool:
+        "Whether `grid` is past the limit that this variant relies on."
+        return (math.prod(grid) if self.metadata.limits_volume else max(grid)) > self.metadata.grid_limit
+
     def fallback(self, grid: Grid, maps: Sequence[Any]) -> CompiledKernel:
         "The variant for a grid past the limit, for maps that could not all be made, or else for partial clusters."
-        if max(grid) > self.metadata.grid_limit:
+        if self.is_outgrown(grid):
             return self._without("limit_grid")
         return self._without("bulk_copies" if None in maps else "clusters")
 
@@ -216,7 +220,7 @@ class CompiledKernel(Compilation):
     def run_on_host(self, grid: Grid, values: Sequence[Any], regions: list[Region]) -> CompiledKernel:
         "Interpret or simulate a launch. Returns the variant that ran."
         scalars, meta = list(map(scalar, values, self.parameter_types)), self.metadata
-        if max(grid) > meta.grid_limit:
+        if self.is_outgrown(grid):
             return self.fallback(grid, []).run_on_host(grid, values, regions)
         tables = meta.makes_pointers and importlib.import_module("kernelnb.runtime.pointer_tables")
         regions = regions + tables.pointed_to(regions, values) if tables else regions

@@ -6,7 +6,7 @@
 __all__ = ['LOWEST_LIMIT', 'limit_grid']
 
 # %% ../../../nbs/passes/access/08_grid_limit.ipynb #992aae5c
-from ...analysis.ranges import Ranges
+from ...analysis.ranges import Ranges, spans_axes
 from ...base.types import int32
 from ...ir import ops
 from ...ir.builder import constant_of
@@ -34,6 +34,10 @@ def limit_grid(kernel: Kernel) -> None:
     "Set `grid_limit`, the most programs along any axis of the grid that later passes allow for."
     if not kernel.attrs.get("limit_grid", True) or not (starts := _block_starts(kernel)):
         return
+    if any(map(spans_axes, kernel.find(ops.MUL))):
+        kernel.attrs["limits_volume"] = True
     pairs = zip(_magnitudes(kernel, starts, LOWEST_LIMIT), _magnitudes(kernel, starts, 2 * LOWEST_LIMIT))
     if growing := [low for low, high in pairs if low < min(high, MODEST)]:
         kernel.attrs["grid_limit"] = LOWEST_LIMIT * MODEST >> max(growing).bit_length()
+    else:
+        kernel.attrs.pop("limits_volume", None)
