@@ -175,8 +175,8 @@ def test_a_mistake_points_at_its_line_and_does_not_lose_the_kernel(lenient):
     def ramp(out, N: tl.constexpr):
         tl.store(out + tl.arange(0, N), 1)
 
-    with pytest.raises(kernelnb.CompilationError, match=r"(?s)power of 2.*tl.store\(out \+ tl.arange"):
-        ramp[(1,)](torch.zeros(8), 7)
+    with pytest.raises(kernelnb.CompilationError, match=r"(?s)size.*tl.store\(out \+ tl.arange"):
+        ramp[(1,)](torch.zeros(8), 0)
     ramp[(1,)](out := zeros(8), 8)
     assert out.sum() == 8 and compilers_of(ramp) == [("kernelnb", "")]
 
