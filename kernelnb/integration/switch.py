@@ -79,7 +79,6 @@ def _print_report() -> None:
         print(f"kernelnb, in process {os.getpid()}:\n{found}", file=sys.stderr)
 
 
-@functools.cache
 def follow_environment() -> None:
     "Do in this process what `kernelnb run` was asked to do."
     if packages := os.environ.get("KERNELNB_REDIRECT"):
@@ -90,4 +89,5 @@ def follow_environment() -> None:
             _install("triton", "comparison.compare_triton")
             _install("torch._inductor.runtime.triton_heuristics", "comparison.compare_inductor")
         if os.environ.get("KERNELNB_REPORT"):
+            atexit.unregister(_print_report)
             atexit.register(_print_report)

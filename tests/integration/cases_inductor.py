@@ -9,6 +9,7 @@ from torch._inductor import config
 from torch.library import triton_op, wrap_triton
 
 import kernelnb
+from kernelnb.integration import inductor, ledger
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 config.cpu_backend, config.compile_threads = "triton", 1
@@ -79,6 +80,20 @@ def test_training_with_dynamic_shapes_in_the_simulator():
         for length in (5, 9):
             tokens = torch.randint(16, (length,), device=DEVICE)
             torch.testing.assert_close(*(torch.autograd.grad(f(tokens), model.parameters()) for f in (compiled, loss)))
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="Triton needs a GPU")
+def test_a_kernel_that_we_cannot_take_runs_under_triton(monkeypatch):
+    def refuse(*arguments):
+        raise kernelnb.CompilationError("refused")
+
+    torch.compile(lambda x: x - 2)(ROWS)
+    with monkeypatch.context() as patch:
+        patch.setattr(inductor, "precompile", refuse)
+        patch.setattr(ledger, "_ENTRIES", {})
+        patch.setattr(ledger.MODE, "strict", False)
+        assert torch.compile(lambda x: x * 7)(ROWS).equal(ROWS * 7)
+        assert [(entry.compiler, entry.reason) for entry in kernelnb.report()] == [("Triton", "refused")]
 
 
 def test_an_index_out_of_range_is_caught():
