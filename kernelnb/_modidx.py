@@ -4761,6 +4761,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers._ensure_fence': ( 'passes/memory/barriers.html#_ensure_fence',
                                                                                                     'kernelnb/passes/memory/barriers.py'),
+                                                 'kernelnb.passes.memory.barriers._private': ( 'passes/memory/barriers.html#_private',
+                                                                                               'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers._whole': ( 'passes/memory/barriers.html#_whole',
                                                                                              'kernelnb/passes/memory/barriers.py'),
                                                  'kernelnb.passes.memory.barriers.insert_barriers': ( 'passes/memory/barriers.html#insert_barriers',

@@ -130,20 +130,11 @@ class Synchroniser:
     def guard_private(self, producer: Block) -> None:
         "The producer's threads need barriers too, for the buffers and the scratch that only they use."
         private = [buffer_place(op.result, op) for op in producer.walk() if op.has(Trait.ALLOCATES)]
-
-        def own(accesses: Accesses, op: Op) -> Accesses:
-            return {
-                access: maker
-                for access, maker in accesses.items()
-                if op.attrs.get("scratch") or any(map(access.place.overlaps, private))
-            }
-
         for op in producer.walk():
             if not op.has(Trait.LOOP):
                 whole = self.memory.effects(op)
-                self.known[op] = Effects(
-                    own(whole.starts, op), own(whole.finishes, op), synchronises=whole.synchronises
-                )
+                starts, finishes = (_private(each, op, private) for each in (whole.starts, whole.finishes))
+                self.known[op] = Effects(starts, finishes, synchronises=whole.synchronises)
         self.walk(producer, State(), [])
 
     def iteration(self, loop: Op, state: State, added: list[Op]) -> State:
@@ -175,6 +166,15 @@ class Synchroniser:
             seen_later(each, loop, next_iteration=False) for each in (last.exposed.starts, last.pending)
         )
         return Effects(starts, finishes, set(map(_whole, last.unfenced)), set(map(_whole, last.exposed.by_proxy)))
+
+# %% ../../../nbs/passes/memory/03_barriers.ipynb #58e190c0
+def _private(accesses: Accesses, op: Op, private: list[Place]) -> Accesses:
+    "Those of a producer's accesses that go to its scratch or to its own buffers."
+    return {
+        access: maker
+        for access, maker in accesses.items()
+        if op.attrs.get("scratch") or any(map(access.place.overlaps, private))
+    }
 
 
 def _whole(place: Place) -> Place:
