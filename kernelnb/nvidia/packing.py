@@ -34,4 +34,5 @@ def pack_programs(kernel: Kernel) -> None:
     if reason := _obstacle(kernel):
         return kernel.remark(first, "packing", f"each program has a block to itself: {reason}")
     kernel.remark(first, "packing", f"{count} programs share each block, one warp each")
-    kernel.attrs.update(packed=count, grid_arguments=True, shared=count * -(-kernel.attrs["shared"] // 128) * 128)
+    kernel.attrs["packed"], kernel.attrs["grid_arguments"] = count, True
+    kernel.attrs["shared"] = count * -(-kernel.attrs["shared"] // 128) * 128

@@ -184,7 +184,7 @@ class Model:
         stages, inner = self.stages(part, plan), max((self.shared(each, plan) for each in part.inner), default=0)
         own = stages * sum(map(bytes_moved, self.loads[part]))
         lasting = [op for op in self.loads[part] if any(user.block is not op.block for user in op.result.users)]
-        in_turn = min(own, 4 * max(map(bytes_moved, self.loads[part]), default=0))  # each is freed after its dot
+        in_turn = min(own, 2 * max(map(bytes_moved, self.loads[part]), default=0))  # each is freed after its dot
         return own + inner if plan.producer or stages > 1 else max(in_turn, inner + sum(map(bytes_moved, lasting)))
 
     def alone(self, part: Part, plan: Plan) -> float:
@@ -205,7 +205,7 @@ class Model:
         del busy["waits"], busy["staging"]
         alone = chip.rates.latency + sum(self.alone(part, plan) * part.repeats for part in self.parts)
         needed, shared = round(BASE_REGISTERS + self.peak / 4 / team.threads), self.shared(self.parts[0], plan)
-        shared += min(max(self.work(part, team).staging for part in self.parts), MOST_STAGING)
+        shared += int(min(max(self.work(part, team).staging for part in self.parts), MOST_STAGING))
         trades = any(is_asynchronous(dot, team) for dot in self.dots)
         ways = [_by_registers(team, needed, plan.producer, way) for way in {False, trades}]
         by_registers, allowed = max(ways, key=lambda way: (way[1] >= needed, way))

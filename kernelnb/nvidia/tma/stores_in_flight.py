@@ -26,7 +26,7 @@ def _leave_in_flight(store: Op, loop: Op, pending: int) -> None:
     if not (source and wait and wait.kind is machine.WAIT_BULK_STORES) or set(source.result.users) - {store, wait}:
         return
     buffer = allocate_around(loop, machine.buffer_type(store), "outgoing")
-    Builder.before(store).create(machine.WAIT_BULK_STORES, [buffer], **wait.attrs | dict(pending=pending))
+    Builder.before(store).create(machine.WAIT_BULK_STORES, [buffer], **wait.attrs).attrs["pending"] = pending
     Builder.before(store).create(machine.STORE_BUFFER, buffer, source["value"])
     Builder.after(loop).create(machine.WAIT_BULK_STORES, [buffer], **wait.attrs)
     wait.erase()

@@ -115,7 +115,8 @@ def _send(build: Builder, buffers: dict[Op, Value], full: Value) -> None:
     if bulk:
         build.create(machine_ops.EXPECT_BYTES, full, bytes=sum(bytes_of(load.result) for load in bulk), producer=True)
     for load, buffer in buffers.items():
-        build.location, attrs = load.location, load.attrs | dict(producer=True)
+        attrs: dict = load.attrs | dict(producer=True)
+        build.location = load.location
         if load in bulk:
             build.create(machine_ops.BULK_LOAD, load["pointer"], buffer, full, **attrs)
         else:
