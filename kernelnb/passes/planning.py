@@ -100,7 +100,8 @@ def choose_plan(kernel: Kernel) -> None:
         if new != old:
             message = f"`{name}` is {new} in place of {old}, as the cost model advises; `exact_options=True` keeps it"
             kernel.remark(next(op for op in kernel.walk() if op.location or not op.next), "plan", message)
-    kernel.attrs.update(num_warps=plan.warps, num_stages=plan.stages)
+    kernel.attrs["num_warps"], kernel.attrs["num_stages"] = plan.warps, plan.stages
     cost = model.cost(plan._replace(producer=kernel.attrs.setdefault("warp_specialize", producer_pays(model, plan))))
-    kernel.attrs.update(registers_needed=cost.registers, resident=min(cost.limits["registers"], cost.limits["warps"]))
+    kernel.attrs["registers_needed"] = cost.registers
+    kernel.attrs["resident"] = min(cost.limits["registers"], cost.limits["warps"])
     kernel.attrs.setdefault("programs_per_block", PACKED_PROGRAMS if packing_pays(model, plan) else 1)
