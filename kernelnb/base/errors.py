@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['Location', 'KernelError', 'CompilationError', 'LaunchError', 'OutOfResources', 'ExecutionError', 'ToolchainError',
-           'IRError', 'missing_extra', 'located']
+__all__ = ['Location', 'KernelError', 'CompilationError', 'LaunchError', 'Retreat', 'OutOfResources', 'ExecutionError',
+           'ToolchainError', 'IRError', 'missing_extra', 'located']
 
 # %% ../../nbs/base/00_errors.ipynb #b751891b
 import contextlib
@@ -72,6 +72,14 @@ class CompilationError(KernelError):
 
 class LaunchError(KernelError):
     "The arguments, grid or options of a launch are wrong."
+
+
+class Retreat(CompilationError):
+    "A choice made for speed has led nowhere. The kernel is compiled again, with `options` that take it back."
+
+    def __init__(self, message: str, **options: bool):
+        super().__init__(message)
+        self.options = options
 
 
 class OutOfResources(CompilationError):

@@ -7,7 +7,7 @@ __all__ = ['order_dots']
 
 # %% ../../../nbs/nvidia/mma/02_ordering.ipynb #a541efb1
 from ...analysis.aliasing import Aliases
-from ...analysis.cost.pressure import bytes_of, data_tiles, peak_bytes
+from ...analysis.cost.pressure import data_tiles, peak_bytes
 from ...analysis.cost.work import Team, is_asynchronous
 from ...analysis.effects import is_pure
 from ...ir import ops
@@ -41,9 +41,9 @@ def _start_early(kernel: Kernel, dot: Op, aliases: Aliases) -> None:
     for place, earlier in enumerate(body[: body.index(dot)]):
         moved = _companions(dot, earlier, aliases) if earlier.kind is ops.DOT else None
         passed = [op for op in body[place + 1 : body.index(dot)] if op not in (moved or ())]
-        if moved and any(earlier.result in op.operands and op.kind is not ops.DOT for op in passed):
+        if moved and any(earlier.result in uses_of(op) and op.kind is not ops.DOT for op in passed):
             data = data_tiles(kernel)
-            room = peak_bytes(kernel, data) + sum(bytes_of(op["a"]) for op in passed if op.kind is ops.DOT)
+            room = peak_bytes(kernel, data)
             _move_after(moved, earlier)
             if peak_bytes(kernel, data) <= room:
                 return kernel.remark(dot, "overlap", "this dot starts early, and runs under the arithmetic before it")

@@ -10,7 +10,7 @@ from ...analysis.aliasing import Aliases
 from ...analysis.assembly import sees_launch
 from ...analysis.cost.pressure import bytes_of
 from ...analysis.dominance import ancestor_in, ancestors, enclosing_loop
-from ...analysis.effects import is_buffer, is_removable_alone, orders_memory, writes_of
+from ...analysis.effects import incoming, is_buffer, is_removable_alone, orders_memory, writes_of
 from ...analysis.liveness import positions
 from ...analysis.slices import backward_slice, steering
 from ...ir import machine_ops, ops
@@ -35,7 +35,7 @@ def _is_simple(tile: Value) -> bool:
     if (op := tile.op) and op.kind is ops.LOAD:
         return "bulk" not in op.attrs and not any(user.has(Trait.ALLOCATES) for user in tile.users)
     plain = ops.ARANGE, ops.HINT, ops.SPLAT, ops.BROADCAST, ops.RESHAPE
-    return bool(op and (op.has(Trait.ELEMENTWISE) or op.kind in plain))
+    return bool(incoming(tile) or (op and (op.has(Trait.ELEMENTWISE) or op.kind in plain)))
 
 
 class Obstacles:

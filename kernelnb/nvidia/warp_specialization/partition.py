@@ -41,6 +41,8 @@ def one_side(work: Block, producer: bool) -> Block:
 def _producer_of(work: Block) -> Block:
     "The producer's side. It loads its indices an iteration early, and outlives its own copies."
     side = one_side(work, True)
+    for load in (op for op in side.walk() if op.kind is ops.LOAD and op.result.type.shape):
+        load.attrs["direct"] = False  # into registers: a producer has no barriers, and so no buffers of its own
     for loop in (op for op in side.walk() if op.kind is ops.FOR and not op.attrs.get("programs")):
         if any(op.kind is ops.LOAD for op in loop.regions[0]) and not any(op.regions for op in loop.regions[0]):
             loop.attrs["num_stages"] = 2

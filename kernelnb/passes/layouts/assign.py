@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DEFAULT', 'MEMORY', 'MATRIX', 'CHOSEN', 'Claims', 'Claim', 'tiles', 'named_operands', 'working_claim', 'in_flight',
-           'find_claims', 'operand_layouts', 'pin_carried', 'Assignment', 'assign_layouts']
+           'find_claims', 'operand_layouts', 'pin_carried', 'is_producer', 'Assignment', 'assign_layouts']
 
 # %% ../../../nbs/passes/layouts/02_assign.ipynb #08112cb3
 import math
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...base.errors import Retreat
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, flows, is_inside
 from ...ir.contracts import COALESCED, DOTS_SELECTED, LAID_OUT, SCRATCH_PLANNED, contract
@@ -208,6 +209,10 @@ def _conversion(value: Value, layout: Layout, user: Op) -> Value:
     return Builder(place.block, place, user.location)(machine_ops.CONVERT, value, layout=layout)
 
 # %% ../../../nbs/passes/layouts/02_assign.ipynb #1b1a5444
+def is_producer(region: Block) -> bool:
+    return bool(region.parent and "warps" in region.parent.attrs and region is region.parent.regions[0])
+
+
 class Assignment:
     "The backward sweep that sets types, copies free ops and inserts conversions."
 
@@ -238,14 +243,6 @@ class Assignment:
             self.ask(copy, made)
         op.erase()
 
-    def within(self, op: Op, region: Block) -> "Assignment":
-        "A producer has its own number of warps, and makes each tile afresh in whatever layout it is wanted."
-        if "warps" in op.attrs and region is op.regions[0]:
-            own = Assignment({}, self.preferences.for_warps(op.attrs["warps"]))
-            pin_carried(region, own.claims, own.preferences)
-            return own
-        return self
-
     def sweep(self, block: Block) -> None:
         for op in reversed(list(block)):
             results = tiles(op.results)
@@ -255,12 +252,22 @@ class Assignment:
             for result in results:
                 self.settle(result, self.claims[result].layout, self.demands.pop(result, []))
             for region in op.regions:
-                self.within(op, region).sweep(region)
+                if not is_producer(region):
+                    self.sweep(region)
             if op.kind is machine_ops.ASYNC_COPY:
                 op.attrs["layout"] = self.preferences.of_access(op)
             self.ask(op, results[0].type.layout if results else None)
         for argument in tiles(block.arguments):
             self.settle(argument, self.claims[argument].layout, self.demands.pop(argument, []))
+
+
+def _lay_out_producer(roles: Op, preferences: Preferences) -> None:
+    "A producer has its own number of warps and no scratch, so it makes each tile afresh in the layout that is wanted."
+    own, claims = preferences.for_warps(roles.attrs["warps"]), Claims()
+    pin_carried(roles.regions[0], claims, own)
+    Assignment(claims, own).sweep(roles.regions[0])
+    if any(op.kind is machine_ops.CONVERT or op.has(Trait.ALLOCATES) for op in roles.regions[0].walk()):
+        raise Retreat("the producer would need shared memory of its own", warp_specialize=False)
 
 
 @contract(needs=[COALESCED, DOTS_SELECTED], provides=[LAID_OUT], spoils=[SCRATCH_PLANNED])
@@ -270,6 +277,8 @@ def assign_layouts(kernel: Kernel) -> None:
     claims = find_claims(kernel, preferences)
     pin_carried(kernel.body, claims, preferences)
     Assignment(claims, preferences).sweep(kernel.body)
+    for roles in (op for op in kernel.find(machine_ops.ROLES) if "warps" in op.attrs):
+        _lay_out_producer(roles, preferences)
     for op in kernel.body.flattened():  # the types say it now
         op.attrs.pop("chosen", None)
         op.attrs.pop("carried", None)
