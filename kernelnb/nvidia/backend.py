@@ -31,6 +31,7 @@ from .blackwell.tensor_instructions import TENSOR_MEMORY
 from .dependent_launch import DEPENDENT_LAUNCH, lift_grid_controls, place_grid_controls
 from .division import DIVISION
 from .machine import BASICS, PtxLowering
+from .mma.ordering import order_dots
 from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
 from .mma.sync import MMA, select_mma
 from .mma.wgmma import NO_UNROLLING, WGMMA, select_wgmma
@@ -79,6 +80,7 @@ PIPELINE: list[Pass | Step] = [
     *OPENING,
     cast_small_integers,
     narrow_extremes,
+    Step(order_dots, when="wgmma"),
     Step(select_wgmma, when="wgmma"),
     Step(select_tcgen05, when="tcgen05"),
     Step(place_accumulators, when="tcgen05"),

@@ -28,7 +28,7 @@ from ..amd import toolchain as amd
 from ..analysis.aliasing import ANYWHERE, Aliases
 from ..analysis.effects import reads_of, writes_of
 from ..base.edits import EDITS, home_of, is_ours
-from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources
+from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources, Retreat
 from ..base.targets import Target
 from ..base.types import ScalarType, type_named
 from ..interpreter.programs import RULES as MEANINGS
@@ -200,6 +200,8 @@ def run_passes(job: Job) -> Kernel:
     stages, written = _deepest(kernel), _written(kernel)
     try:
         collections.deque(steps, 0)
+    except Retreat as retreat:
+        return _again(job, **retreat.options)
     except OutOfResources as error:
         stages = max(stages, min(kernel.attrs["num_stages"], kernel.attrs.get("stage_limit", 64)) * (stages > 0))
         if stages <= 1 and (retreat := _retreat(job, kernel)):
