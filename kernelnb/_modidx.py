@@ -5680,7 +5680,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'kernelnb/runtime/jit.py'),
                                       'kernelnb.runtime.jit.Draft': ('runtime/jit.html#draft', 'kernelnb/runtime/jit.py'),
                                       'kernelnb.runtime.jit.Draft.__init__': ('runtime/jit.html#draft.__init__', 'kernelnb/runtime/jit.py'),
-                                      'kernelnb.runtime.jit.Draft.sizes': ('runtime/jit.html#draft.sizes', 'kernelnb/runtime/jit.py'),
                                       'kernelnb.runtime.jit.JITFunction': ('runtime/jit.html#jitfunction', 'kernelnb/runtime/jit.py'),
                                       'kernelnb.runtime.jit.JITFunction.__getitem__': ( 'runtime/jit.html#jitfunction.__getitem__',
                                                                                         'kernelnb/runtime/jit.py'),

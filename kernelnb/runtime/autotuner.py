@@ -29,6 +29,7 @@ from .places import simulated_target
 from .racing import UNUSABLE, Entry, Progress, Race, compile_all, times_all
 from .ranking import by_prediction, neighbours, shortlist
 from .specialise import Call, views_in
+from .timing import Snapshot
 
 # %% ../../nbs/runtime/11_tuning.ipynb #72a721b4
 @dataclass
@@ -192,9 +193,10 @@ class _Candidates(_Wrapper):
         return self._first(functools.partial(action, self.fn), self._candidates(args, kwargs), args, kwargs)[1]
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
-        "Compile every candidate."
+        "Compile every candidate, as tuning would."
         configs = self._candidates(args, kwargs)
-        return [self.fn.run(*args, **self._configured(c, args, kwargs | dict(grid=grid, warmup=True))) for c in configs]
+        kwargs = (dict(exact_options=True) if len(configs) > 1 else {}) | kwargs | dict(grid=grid, warmup=True)
+        return [self.fn.run(*args, **self._configured(config, args, kwargs)) for config in configs]
 
 # %% ../../nbs/runtime/11_tuning.ipynb #13d6edfa
 class _Chooser(_Candidates):
@@ -231,15 +233,16 @@ class _Chooser(_Candidates):
 
     def _guess(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Any) -> Any:
         configs = self._candidates(args, kwargs)
-        if place and len(configs) > 1 and kwargs.get("grid") is not None:
+        hooked = any(config.pre_hook for config in configs)  # drafting would run every hook, with no way to undo it
+        if place and len(configs) > 1 and kwargs.get("grid") is not None and not hooked:
             configs = [entry.config for entry in by_prediction(_entries(self, configs, args, kwargs))]
         self.best_config, result = self._first(self.fn.run, configs, args, kwargs)
         self._blind[key], self.cache[key] = place, self.best_config
         return result
 
-    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], stream: int) -> Config:
+    def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], saved: Snapshot) -> Config:
         configs, start = self._candidates(args, kwargs), time.perf_counter()
-        found = _result(self, configs, key, args, kwargs, stream) if len(configs) > 1 else _UNOPPOSED
+        found = _result(self, configs, key, args, kwargs, saved) if len(configs) > 1 else _UNOPPOSED
         self.configs_timings = {config: times for config, times in zip(configs, found["timings"]) if times}
         self.bench_time, winner = time.perf_counter() - start, configs[found["winner"]]
         self.cache[key], self._exact[key] = winner, winner if found["exact"] else None
@@ -260,7 +263,7 @@ class Autotuner(_Chooser):
                 device = device_for(call := Call(named, {}, views))
                 stream = streams_for(call, device)[0]() if device else 0
                 if device and not kwargs.get("warmup") and not device.is_capturing(stream):
-                    config = self._tune(key, args, kwargs, stream)
+                    config = self._tune(key, args, kwargs, Snapshot(device, stream, views, in_place=True))
                 elif config is None or self._blind[key] != (device or simulated_target()):
                     return self._guess(key, args, kwargs, device or simulated_target())
         return self.fn.run(*args, **self._chosen(config, key, args, kwargs))
@@ -344,13 +347,17 @@ def _winner(tuner: _Chooser, entries: list[Entry], around: Callable[..., None], 
     return heat([*fresh(neighbours(best, entries)), Entry(best.config, best.draft, exact=False)], best) or best
 
 
-def _result(tuner: _Chooser, configs: list[Config], key: Any, args: Any, kwargs: Any, stream: int) -> dict[str, Any]:
-    entries = _entries(tuner, configs, args, kwargs)
+def _result(tuner: _Chooser, configs: list[Config], key: Any, args: Any, kwargs: Any, saved: Snapshot) -> Any:
+    try:
+        saved.keep(saved.views if any(config.pre_hook for config in configs) else ())
+        entries = _entries(tuner, configs, args, kwargs)
+    finally:
+        saved.restore(())
     described = [config.all_kwargs() for config in configs]
-    name = cache.cache_key(_first_key(entries), key, described, entries[0].draft.device.name, times_all())
+    name = cache.cache_key(_first_key(entries), key, described, saved.device.name, times_all())
     if tuner.cache_results and (found := cache.load(name, "timings")):
         return json.loads(found)
-    best = _winner(tuner, entries, functools.partial(_around, tuner, args, kwargs), stream)
+    best = _winner(tuner, entries, functools.partial(_around, tuner, args, kwargs), saved.stream)
     if tuner.pre_hook:
         tuner.pre_hook(dict(zip(tuner.arg_names, args), **kwargs), reset_only=True)
     index = [entry.draft for entry in entries].index(best.draft)
@@ -383,10 +390,12 @@ def autotune(
     - `prune_configs_by`: a dictionary with `early_config_prune`, or with `perf_model` and `top_k`.
     - `reset_to_zero`, `restore_value`: the names of arrays to zero, or to put back, before each timed run.
     - `pre_hook`, `post_hook`: called with a dictionary of the arguments, before and after each timed run.
-    - `warmup`, `rep`: milliseconds to spend on each candidate. `do_bench` is a timer to use in place of ours.
+    - `rep`: scales the time spent on each candidate, from 40; `warmup` is ignored.
+    - `do_bench` is a timer to use in place of ours.
     - `cache_results`: keep the choice on disk even when there are hooks. `use_cuda_graph` is ignored.
 
-    Unlike Triton, it leaves the arguments as one launch would. Without a GPU, nothing is timed.
+    Unlike Triton, it leaves the arguments as one launch would. Only candidates that could win are timed, and without a
+    GPU, none.
 
     >>> from kernelnb.kernels.streaming import add
     >>> tuned = kernelnb.autotune([kernelnb.Config(dict(BLOCK=size)) for size in (4, 8)], key=["n"])(add)

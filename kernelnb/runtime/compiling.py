@@ -26,6 +26,7 @@ from typing import Any, cast
 
 from ..amd import toolchain as amd
 from ..analysis.aliasing import ANYWHERE, Aliases
+from ..analysis.assembly import writes_memory
 from ..analysis.effects import reads_of, writes_of
 from ..base.edits import EDITS, home_of, is_ours
 from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources, Retreat
@@ -35,6 +36,7 @@ from ..interpreter.programs import RULES as MEANINGS
 from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.machine_ops import ROLES
+from ..ir.ops import VOLATILE_ASSEMBLY
 from ..ir.printer import Printer, numbered_lines, to_text
 from ..ir.verifier import verify
 from ..language.frontend.entry import build_kernel
@@ -166,6 +168,7 @@ def _written(kernel: Kernel) -> Any:
         {found for op in kernel.walk() for pointer in pointers_of(op) for found in aliases.classes(pointer)}
         for pointers_of in (writes_of, reads_of)
     )
+    writes |= {ANYWHERE for op in kernel.find(VOLATILE_ASSEMBLY) if writes_memory(op)}
     written = [p for p in arrays if writes & {p.alias, ANYWHERE}]
     return dict(
         written=[p.name for p in written],

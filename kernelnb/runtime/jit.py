@@ -189,12 +189,8 @@ class Draft(BaseException):
     "A launch that has been described, and no more."
 
     def __init__(self, kernel: Any, call: Call, device: Any, grid: Any):
-        self.kernel, self.call, self.device, self.grid = kernel, call, device, grid
-        self.target = kernel.target_on(device)
-
-    @functools.cached_property
-    def sizes(self) -> Grid:
-        return three_sizes(self.grid(dict(self.call.arguments)) if callable(self.grid) else self.grid)
+        self.kernel, self.call, self.device, self.target = kernel, call, device, kernel.target_on(device)
+        self.sizes = three_sizes(grid(dict(call.arguments)) if callable(grid) else grid)
 
 
 def draft_of(kernel: Any, args: Any, kwargs: dict[str, Any]) -> Draft:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import kernelnb
-from ..base.errors import KernelError
+from ..base.errors import IRError, KernelError
 from ..ir.core import Kernel
 from ..ir.parser import parse
 from ..lower.llvm_pool import MARKER, Pool, Worker
@@ -41,7 +41,7 @@ class TextJob(Job):
 
 
 def _answer(digest: str, text: str, settings: bytes) -> tuple[bool, bytes]:
-    "The summary; or else the kernel's error, pickled; or else nothing, if this is no longer the same compiler."
+    "The summary; or else the kernel's error, pickled; or else nothing, if the parent had better try itself."
     if digest != cache.compiler_digest():
         return False, b""
     given, target = pickle.loads(settings)
@@ -49,7 +49,7 @@ def _answer(digest: str, text: str, settings: bytes) -> tuple[bool, bytes]:
     try:
         return True, translate(job)
     except KernelError as error:
-        return False, pickle.dumps(error)
+        return False, b"" if isinstance(error, IRError) else pickle.dumps(error)
 
 
 def serve() -> None:

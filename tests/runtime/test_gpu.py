@@ -270,6 +270,30 @@ def test_heavy_spills_get_more_warps(monkeypatch):
     assert (x.numpy() == 8).all()
 
 
+def test_tuning_leaves_what_one_launch_and_its_hook_would():
+    def hook(named):
+        accumulate[(1,)](named["x"], ones, 100, BLOCK=128)
+
+    configs = [triton.Config(dict(BLOCK=block), num_warps=2, pre_hook=hook) for block in (128, 256)]
+    for _ in range(2):  # the second finds its timings on the disk
+        x, total, ones = (to_device(np.ones(100, np.float32)) for _ in range(3))
+        triton.autotune(configs, ["n"])(accumulate)[(1,)](total, x, 100)
+        assert (x.numpy() == 2).all() and (total.numpy() == 3).all()
+
+
+def test_tuning_undoes_the_writes_of_assembly():
+    if get_device().target.vendor != "nvidia":
+        pytest.skip("the assembly is PTX")
+
+    @triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 2)], [])
+    @triton.jit
+    def count(x):
+        tl.inline_asm_elementwise("atom.global.add.u32 $0, [$1], 1;", "=r,l", [x], tl.int32, False, 1)
+
+    count[(1,)](x := to_device(np.zeros(1, np.int32)))
+    assert x.numpy()[0] == 1
+
+
 def test_tuning_merges_candidates_with_the_same_code(monkeypatch):
     turns, turn = [], Race.turn
     monkeypatch.setattr(Race, "turn", lambda race, watch, entry, n: turns.append(entry) or turn(race, watch, entry, n))
