@@ -4,11 +4,11 @@ project:
 format:
   html:
     theme:
-      light: [cosmo, _site/styles.scss]
-      dark: [cosmo, _site/styles.scss, _site/dark.scss]
+      light: [cosmo, theme/styles.scss]
+      dark: [cosmo, theme/styles.scss, theme/dark.scss]
     respect-user-color-scheme: true
-    filters: [_site/cells.lua]
-    include-after-body: _site/search.html
+    filters: [theme/cells.lua]
+    include-after-body: theme/search.html
     html-math-method: mathml
     toc: true
     code-copy: hover

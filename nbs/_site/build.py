@@ -18,7 +18,7 @@ from nbdev.processors import FilterDefaults
 ROOT = Path(__file__).resolve().parents[2]
 BOOK, STAGE, SITE = ROOT / "nbs", ROOT / "build" / "site", ROOT / "_docs"
 DIGESTS = SITE / ".digests.json"
-SETTINGS = "*.yml", "_site/*.scss", "_site/*.lua", "_site/*.html"
+SETTINGS = "*.yml", "theme/*"
 
 
 def mend_outputs(cell):
