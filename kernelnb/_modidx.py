@@ -5792,6 +5792,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                     'kernelnb/runtime/pointer_tables.py'),
                                                  'kernelnb.runtime.pointer_tables._words': ( 'runtime/pointer_tables.html#_words',
                                                                                              'kernelnb/runtime/pointer_tables.py'),
+                                                 'kernelnb.runtime.pointer_tables.arrays_pointed_to': ( 'runtime/pointer_tables.html#arrays_pointed_to',
+                                                                                                        'kernelnb/runtime/pointer_tables.py'),
                                                  'kernelnb.runtime.pointer_tables.live_arrays': ( 'runtime/pointer_tables.html#live_arrays',
                                                                                                   'kernelnb/runtime/pointer_tables.py'),
                                                  'kernelnb.runtime.pointer_tables.pointed_to': ( 'runtime/pointer_tables.html#pointed_to',

@@ -32,6 +32,7 @@ from ..runtime.compiling import Job, run_passes, settled
 from ..runtime.jit import JITFunction, blaming_the_caller
 from ..runtime.launching import Grid, scalar, three_sizes
 from ..runtime.places import simulated_target
+from ..runtime.pointer_tables import arrays_pointed_to
 from ..runtime.specialise import Call
 
 # %% ../../nbs/workbench/03_faults.ipynb #afd1f238
@@ -76,7 +77,10 @@ class Trial:
         if elsewhere := [path for path, view in call.views.items() if view.device != HOST]:
             raise LaunchError(f"this check runs in the interpreter, so `{elsewhere[0]}` must be a host array")
         self.call, self.grid = call, grid
-        self.regions = [host_region(*pair) for pair in call.views.items()]
+        self.views, own = dict(call.views), [host_region(*pair) for pair in call.views.items()]
+        if any(view.element.is_int() and view.element.bits == 64 for view in call.views.values()):  # perhaps addresses
+            self.views |= arrays_pointed_to(own, list(call.values.values()))
+        self.regions = [host_region(*pair) for pair in self.views.items()]
         self.saved = [(region.data, region.data.copy()) for region in self.regions if region.data.flags.writeable]
 
     def run(self, kernel: Kernel, observer: Observer | None = None) -> dict[str, np.ndarray]:
@@ -86,7 +90,7 @@ class Trial:
         numbers = [float(number) if type.is_floating() else number.item() for number, type in zip(scalars, types)]
         try:
             interpret(kernel, self.grid, numbers, self.regions, observer)
-            return {r.name: r.data.copy().view(self.call.views[r.name].element.numpy) for r in self.regions}
+            return {r.name: r.data.copy().view(self.views[r.name].element.numpy) for r in self.regions}
         finally:
             for data, original in self.saved:
                 data[:] = original

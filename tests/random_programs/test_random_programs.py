@@ -12,7 +12,6 @@ import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
-from kernelnb.base import targets
 from kernelnb.base.errors import OutOfResources
 from kernelnb.ir import ops
 from kernelnb.passes import common
@@ -26,8 +25,10 @@ from tests.random_programs.differential import (
     failure,
     shrink,
 )
+from tests.support.places import DISTINCT
 
 choices = st.randoms(use_true_random=False)
+
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 FOUND = sorted((Path(__file__).parent / "found").glob("*.txt"))
 
@@ -54,9 +55,9 @@ def test_simulators_agree(target, choices):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("target", DISTINCT)
 def test_simulators_agree_on_every_chip(target):
-    first = 10 * list(targets.TARGETS).index(target)
+    first = 10 * DISTINCT.index(target)
     result = long_run.run("simulator", range(first, first + 10), [target])
     assert not result["failed"] and result["agreed"][target] >= 7
 
