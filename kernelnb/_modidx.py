@@ -965,6 +965,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'kernelnb/integration/imports.py'),
                                               'kernelnb.integration.imports._Finder': ( 'integration/imports.html#_finder',
                                                                                         'kernelnb/integration/imports.py'),
+                                              'kernelnb.integration.imports._Finder.__init__': ( 'integration/imports.html#_finder.__init__',
+                                                                                                 'kernelnb/integration/imports.py'),
                                               'kernelnb.integration.imports._Finder.find_spec': ( 'integration/imports.html#_finder.find_spec',
                                                                                                   'kernelnb/integration/imports.py'),
                                               'kernelnb.integration.imports._Loader': ( 'integration/imports.html#_loader',

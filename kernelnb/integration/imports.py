@@ -6,6 +6,7 @@
 __all__ = ['Action', 'Hook', 'add_hook', 'when_imported']
 
 # %% ../../nbs/integration/00_imports.ipynb #f523a3a5
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ class _Loader:
         return getattr(self.loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self.loader  # some tools choose by its class
+        if module.__spec__:
+            module.__spec__.loader = self.loader
         for hook in self.hooks:
             hook.before(module)
         self.loader.exec_module(module)
@@ -41,12 +45,15 @@ class _Loader:
             hook.after(module)
 
 
-class _Finder(list[Hook]):
+class _Finder:
+    def __init__(self) -> None:
+        self.hooks: list[Hook] = []
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec: Any = next(filter(None, specs), None)
-        if spec and hasattr(spec.loader, "exec_module") and (hooks := [hook for hook in self if hook.wanted(spec)]):
+        if spec and hasattr(spec.loader, "exec_module") and (hooks := [h for h in self.hooks if h.wanted(spec)]):
             spec.loader = _Loader(spec.loader, hooks)
         return spec
 
@@ -55,9 +62,9 @@ _FINDER = _Finder()
 
 
 def add_hook(hook: Hook) -> None:
-    if not _FINDER:
+    if not _FINDER.hooks:
         sys.meta_path.insert(0, _FINDER)
-    _FINDER.append(hook)
+    _FINDER.hooks.append(hook)
 
 
 def when_imported(name: str, action: Action) -> None:
@@ -65,4 +72,4 @@ def when_imported(name: str, action: Action) -> None:
     if module := sys.modules.get(name):
         action(module)
     else:
-        add_hook(Hook(lambda spec: spec.name == name, after=action))
+        add_hook(Hook(lambda spec: spec.name == name, after=functools.cache(action)))  # other hooks may find it twice

@@ -11,6 +11,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.language.extra import libdevice
+from triton.tools import ragged_tma
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernelnb
@@ -138,6 +139,20 @@ def test_descriptors_reach_hooks_as_tritons_and_tuning_leaves_one_launch():
     assert (x == 3).all() and increment.best_config in increment.configs and len(increment.cache) == 1
 
 
+@pytest.mark.parametrize("chip", [None, "sm_90"])
+def test_tritons_ragged_descriptors(chip):
+    """Their strides wrap round 2**64."""
+
+    @triton.jit
+    def move(source, result, first, count):
+        ragged_tma.store_ragged(result, 1, 5, [0, 0], ragged_tma.load_ragged(source, first, count, [0, 0]) + 1)
+
+    x, out = zeros(16, 16) + torch.arange(16, device=DEVICE)[:, None], zeros(16, 16)
+    with kernelnb.simulate(chip):
+        move[(1,)](*(ragged_tma.create_ragged_descriptor(array, [8, 16]) for array in (x, out)), 4, 3)
+    assert out[:8, 0].tolist() == [0, 5, 6, 7, 1, 1, 0, 0]
+
+
 def test_reinterpreted_tensors_and_subclassed_tuners():
     class Fixed(triton.runtime.Autotuner):
         def run(self, *args, **kwargs):
@@ -175,7 +190,7 @@ def test_a_mistake_points_at_its_line_and_does_not_lose_the_kernel(lenient):
     def ramp(out, N: tl.constexpr):
         tl.store(out + tl.arange(0, N), 1)
 
-    with pytest.raises(kernelnb.CompilationError, match=r"(?s)size.*tl.store\(out \+ tl.arange"):
+    with pytest.raises(kernelnb.CompilationError, match=r"(?s)its start.*tl.store\(out \+ tl.arange"):
         ramp[(1,)](torch.zeros(8), 0)
     ramp[(1,)](out := zeros(8), 8)
     assert out.sum() == 8 and compilers_of(ramp) == [("kernelnb", "")]
