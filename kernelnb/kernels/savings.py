@@ -22,7 +22,7 @@ from .gallery import CASES
 from .problems import Problem
 from ..passes.pipeline.dependences import is_dot
 from ..passes.pipeline.steps import step_by_step
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from ..workbench.costs import final_ir
 
 # %% ../../nbs/kernels/10_savings.ipynb #54f6eb21

@@ -242,7 +242,7 @@ class _Chooser(_Candidates):
 
     def _tune(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any], saved: Snapshot) -> Config:
         configs, start = self._candidates(args, kwargs), time.perf_counter()
-        found = _result(self, configs, key, args, kwargs, saved) if len(configs) > 1 else _UNOPPOSED
+        found: Any = _result(self, configs, key, args, kwargs, saved) if len(configs) > 1 else _UNOPPOSED
         self.configs_timings = {config: times for config, times in zip(configs, found["timings"]) if times}
         self.bench_time, winner = time.perf_counter() - start, configs[found["winner"]]
         self.cache[key], self._exact[key] = winner, winner if found["exact"] else None
@@ -302,7 +302,7 @@ def _hashable(value: Any) -> Any:
     return tuple(getattr(value, "shape", ())) or (tuple(value) if isinstance(value, list) else value)
 
 
-_UNOPPOSED = dict(winner=0, exact=False, timings=[[math.nan] * 3])
+_UNOPPOSED: Any = dict(winner=0, exact=False, timings=[[math.nan] * 3])
 
 
 def _entries(tuner: _Chooser, configs: list[Config], args: Any, kwargs: Any) -> list[Entry]:
@@ -405,5 +405,5 @@ def autotune(
     (True, True)
     """
     hooks = reset_to_zero, restore_value, pre_hook, post_hook
-    timing = warmup, rep, use_cuda_graph, do_bench, cache_results
+    timing: Any = warmup, rep, use_cuda_graph, do_bench, cache_results
     return lambda fn: Autotuner(fn, getattr(fn, "arg_names", []), configs, key, *hooks, prune_configs_by, *timing)

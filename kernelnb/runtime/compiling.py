@@ -6,18 +6,16 @@
 from __future__ import annotations
 
 # %% auto #0
-__all__ = ['COMPILER', 'backend', 'standard_passes', 'Front', 'Job', 'settled', 'run_passes', 'translate', 'summary_of', 'Guard',
-           'Stages', 'Lines', 'Compilation']
+__all__ = ['COMPILER', 'backend', 'standard_passes', 'Front', 'Job', 'settled', 'run_passes', 'summarise', 'cached', 'translate',
+           'summary_of', 'Guard']
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6de6289e
 import collections
 import dataclasses
 import functools
 import importlib
-import itertools
 import json
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,15 +27,14 @@ from ..analysis.aliasing import ANYWHERE, Aliases
 from ..analysis.assembly import writes_memory
 from ..analysis.effects import reads_of, writes_of
 from ..base.edits import EDITS, home_of, is_ours
-from ..base.errors import CompilationError, IRError, KernelError, Location, OutOfResources, Retreat
+from ..base.errors import IRError, OutOfResources, Retreat
 from ..base.targets import Target
-from ..base.types import ScalarType, type_named
 from ..interpreter.programs import RULES as MEANINGS
 from ..ir.contracts import name_of, run_pass
 from ..ir.core import Kernel, Pass, Remark, Trait
 from ..ir.machine_ops import ROLES
 from ..ir.ops import VOLATILE_ASSEMBLY
-from ..ir.printer import Printer, numbered_lines, to_text
+from ..ir.printer import to_text
 from ..ir.verifier import verify
 from ..language.frontend.entry import build_kernel
 from ..language.frontend.source import KernelFunction
@@ -45,7 +42,6 @@ from ..language.watching import Watch, reach, setting, watching
 from ..lower.llvm_pool import POOL, after_fork
 from ..nvidia import toolchain as nvidia
 from . import cache
-from ..viz.diffs import Diff, diff
 
 # %% ../../nbs/runtime/05_compiling.ipynb #313031a7
 def backend(target: Target) -> ModuleType:
@@ -203,8 +199,8 @@ def run_passes(job: Job) -> Kernel:
     stages, written = _deepest(kernel), _written(kernel)
     try:
         collections.deque(steps, 0)
-    except Retreat as retreat:
-        return _again(job, **retreat.options)
+    except Retreat as asked:
+        return _again(job, **asked.options)
     except OutOfResources as error:
         stages = max(stages, min(kernel.attrs["num_stages"], kernel.attrs.get("stage_limit", 64)) * (stages > 0))
         if stages <= 1 and (retreat := _retreat(job, kernel)):
@@ -229,17 +225,14 @@ COMPILER = SimpleNamespace(lock=threading.RLock())
 after_fork(lambda: setattr(COMPILER, "lock", threading.RLock()))
 
 
-def _summary(kernel: Kernel, **more: Any) -> bytes:
+def summarise(kernel: Kernel, **more: Any) -> bytes:
     remarks = [dataclasses.asdict(remark) for remark in kernel.remarks]
     types = [argument.type.element.short for argument in kernel.body.arguments]
     return json.dumps(dict(attrs=kernel.attrs, types=types, remarks=remarks, **more), default=repr).encode()
 
 
-def _location(fields: dict[str, Any] | None) -> Location | None:
-    return Location(fields["file"], fields["line"], fields["text"], _location(fields["caller"])) if fields else None
-
-
-def _cached(key: str, kind: str, make: Callable[[], bytes]) -> bytes:
+def cached(key: str, kind: str, make: Callable[[], bytes]) -> bytes:
+    "The entry from the disk, or else from `make`."
     if (data := cache.load(key, kind)) is None:
         cache.store(key, kind, data := make())
     return data
@@ -249,7 +242,7 @@ def translate(job: Job) -> bytes:
     "Run the passes and lower what they leave."
     with COMPILER.lock:
         kernel = run_passes(job)
-        return _summary(kernel, llir=backend(kernel.chip).lower(kernel))
+        return summarise(kernel, llir=backend(kernel.chip).lower(kernel))
 
 
 def summary_of(job: Job, translate: Callable[[Job], bytes] = translate) -> bytes:
@@ -262,16 +255,8 @@ def summary_of(job: Job, translate: Callable[[Job], bytes] = translate) -> bytes
         POOL.prepare((nvidia if target.vendor == "nvidia" else amd).recipe(target).flags)
         return translate(job)
 
-    front.summary = front.summary or (make() if job.additions else _cached(job.key, "json", make))
+    front.summary = front.summary or (make() if job.additions else cached(job.key, "json", make))
     return front.summary
-
-
-def _compile(job: Job) -> tuple[bytes, Kernel | None]:
-    if job.target:
-        return summary_of(job), None
-    with COMPILER.lock:
-        kernel = run_passes(job)
-    return _summary(kernel), kernel
 
 # %% ../../nbs/runtime/05_compiling.ipynb #6d5bbf7b
 class Guard:
@@ -287,197 +272,3 @@ class Guard:
 
     def holds(self) -> bool:
         return self.covers_all and self.unchanged()
-
-# %% ../../nbs/runtime/05_compiling.ipynb #a0112021
-class Stages(Mapping[str, Any]):
-    "The forms of a kernel, by name."
-
-    def __init__(self, makers: dict[str, Callable[[], Any]]):
-        self._makers = {name: functools.cache(make) for name, make in makers.items()}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._makers:
-            raise KeyError(f"this kernel has no {name!r}; it has {', '.join(self)}")
-        return self._makers[name]()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._makers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._makers)
-
-    def __len__(self) -> int:
-        return len(self._makers)
-
-    def __repr__(self) -> str:
-        return f"<stages: {', '.join(self)}>"
-
-
-def _assemble(key: str, ptx: Callable[[], str], target: Target) -> nvidia.Cubin:
-    def entry() -> bytes:  # a line of JSON with the assembler's report, and then the cubin
-        report = dataclasses.asdict(nvidia.to_cubin(ptx(), target))
-        binary = report.pop("binary")
-        return json.dumps(report).encode() + b"\n" + binary
-
-    key = cache.cache_key(key, assembler := nvidia.find_ptxas(target), os.stat(assembler).st_mtime_ns)
-    report, _, binary = _cached(key, "cubin", entry).partition(b"\n")
-    fields = json.loads(report)
-    return nvidia.Cubin(binary, **fields | {"warnings": tuple(fields["warnings"])})
-
-# %% ../../nbs/runtime/05_compiling.ipynb #b0a74809
-class _Forms:
-    "The half of a compilation that holds its forms."
-
-    def __init__(self, job: Job):
-        key, (entry, self.ir) = job.key, _compile(job)  # the IR itself is kept only for the interpreter
-        job.front.unused, job.front.summary = [], None
-        self.hash = cache.cache_key(key, entry, str(self.ir)) if job.additions else key
-        summary, self.name, self.target = json.loads(entry), job.function.__name__, job.target
-        attrs, self._asked, self.guard = summary["attrs"], job, Guard(job)
-        self.sources = list(job.front.watch.sources.values())
-        self.job = settled(job, attrs)
-        self.parameter_types: list[ScalarType] = [type_named(name) for name in summary["types"]]
-        self.remarks = [Remark(**fields | {"location": _location(fields["location"])}) for fields in summary["remarks"]]
-        usual = dict(
-            shared=0, split=False, tensor_maps=[], grid_arguments=False, persistent=False, cluster=1, prints=[]
-        )
-        usual |= dict(
-            packed=1, grid_limit=2**31 - 1, limits_volume=False, launch_cooperative_grid=False, overlaps="never"
-        )
-        stages = min(attrs["num_stages"], attrs.get("stage_limit", 64))
-        self.metadata = SimpleNamespace(
-            **usual | attrs | dict(name=self.name, hash=self.hash, target=job.target, num_stages=stages)
-        )
-        self.metadata.num_ctas = 1 + self.metadata.split
-        if self.metadata.split and "grid_limit" in attrs:  # the passes counted blocks, and a launch counts programs
-            self.metadata.grid_limit //= 2
-        self.code_key = cache.cache_key(job.compiler, summary.get("llir"))
-        self._cubin = functools.cache(lambda: _assemble(self.code_key, lambda: self.asm["ptx"], self._chip))
-        source = job.function.src
-        tiles = dict(source=lambda: source, ttir=lambda: to_text(next(self.steps())[1]))
-        self.asm = Stages(tiles | self._later_stages(job.target, summary["llir"]) if job.target else tiles)
-
-    def _later_stages(self, target: Target, llir: str) -> dict[str, Callable[[], Any]]:
-        stages: dict[str, Callable[[], Any]] = dict(ttgir=lambda: to_text([*self.steps()][-1][1]), llir=lambda: llir)
-        if target.vendor == "nvidia":
-            stages["ptx"] = lambda: _cached(self.code_key, "ptx", lambda: nvidia.to_ptx(llir, target).encode()).decode()
-            stages["cubin"] = lambda: self.cubin.binary
-        else:
-            stages["amdgcn"] = lambda: _cached(
-                self.code_key, "s", lambda: amd.to_amdgcn(llir, target).encode()
-            ).decode()
-            stages["hsaco"] = lambda: _cached(self.code_key, "hsaco", lambda: amd.to_hsaco(llir, target))
-        return stages
-
-    def is_current(self) -> bool:
-        "Whether compiling again would give this kernel."
-        if self.guard.holds():
-            return True
-        try:
-            again = dataclasses.replace(self._asked)
-            return (_Forms(again).hash if again.additions else again.key) == self.hash
-        except KernelError:
-            return False
-
-    def steps(self) -> Iterator[tuple[str, Kernel]]:
-        "The name of each pass and the IR after it, by compiling again. Print the IR before asking for the next."
-        if not self.is_current():
-            raise CompilationError(f"`{self.name}`, or something that it uses, has changed since; compile it again")
-        return self.job.steps()
-
-    @property
-    def cubin(self) -> nvidia.Cubin:
-        "The binary for an NVIDIA target, with the assembler's report."
-        return self._cubin()
-
-    @property
-    def _chip(self) -> Target:
-        if self.target is None:
-            raise CompilationError(
-                "this kernel was prepared for the interpreter; use `kernel.compile(..., target=...)`"
-            )
-        return self.target
-
-# %% ../../nbs/runtime/05_compiling.ipynb #583ba454
-class Lines(list[str]):
-    def __repr__(self) -> str:
-        return "\n".join(self)
-
-
-def _workbench(module: str) -> ModuleType:
-    return importlib.import_module(f"kernelnb.workbench.{module}")
-
-# %% ../../nbs/runtime/05_compiling.ipynb #057ebc23
-class Compilation(_Forms):
-    "One variant of a kernel, for one target or for the interpreter."
-
-    displays = False  # as its view; `compile` sets this, so that a mere launch at the end of a cell costs nothing
-    _view: Any = None
-
-    def diff(self, name: str, context: int = 2, types: bool = True) -> Diff:
-        "What the first run of the pass `name` did to the IR, with `context` lines round it, and `types` or not."
-        names = [name_of(step) for step in self.job.passes]
-        if name not in names:
-            raise CompilationError(f"no pass is called `{name}`; this kernel's are {', '.join(dict.fromkeys(names))}")
-        printer = Printer(types, False)  # one for both texts, so that a layout keeps its name
-        pair = itertools.islice(self.steps(), names.index(name), names.index(name) + 2)
-        texts = (
-            [line for line, _ in numbered_lines(kernel, printer) if not line.startswith("#")] for _, kernel in pair
-        )
-        before, after = map("\n".join, texts)
-        return diff(before, after, context)
-
-    def grep(self, pattern: str) -> Lines:
-        """The lines of the assembly in which the regular expression `pattern` is found.
-
-        >>> len(compiled.grep("st.global"))
-        2
-        """
-        return Lines(" ".join(line.split()) for line in self.assembly.splitlines() if re.search(pattern, line))
-
-    def explain(self, only_problems: bool = False) -> Any:
-        "What the compiler did on each line, and what stopped it doing better; or, with `only_problems`, just that."
-        return _workbench("explain").explain(self, only_problems)
-
-    def layout(self, name: str, line: int | None = None) -> Any:
-        "How the value called `name` is laid out, on `line` or else where it is last set. It displays as a plot."
-        return _workbench("values").placement(self, name, line)
-
-    def plot_pipeline(self, loop: int = 0) -> Any:
-        "A plot of the first iterations of the pipelined loop whose number is `loop`."
-        return _workbench("plots").plot_pipeline(self, loop)
-
-    def plot_memory(self, space: str = "shared") -> Any:
-        """A plot of each buffer's place and lifetime in `space`: "shared" or "tensor" memory."""
-        return _workbench("plots").plot_memory(self, space)
-
-    def view(self) -> Any:
-        "The figures, source, IR, assembly and passes of this kernel, as HTML to display or to `save`."
-        self._view = self._view or _workbench("view").view(self)
-        return self._view
-
-    def _repr_html_(self) -> str | None:
-        return self.view()._repr_html_() if self.displays and (self._view or self.is_current()) else None
-
-    @property
-    def assembly(self) -> str:
-        "PTX or AMDGCN, whichever the target has."
-        return self.asm["ptx" if self._chip.vendor == "nvidia" else "amdgcn"]
-
-    @property
-    def binary(self) -> bytes:
-        "The cubin or the AMD code object."
-        return self.asm["cubin" if self._chip.vendor == "nvidia" else "hsaco"]
-
-    @property
-    def n_regs(self) -> int:
-        "The registers of each thread."
-        return self.cubin.registers if self._chip.vendor == "nvidia" else amd.registers_and_spills(self.assembly)[0]
-
-    @property
-    def n_spills(self) -> int:
-        "The 32-bit words that each thread keeps in memory for want of registers."
-        return self.cubin.spills if self._chip.vendor == "nvidia" else amd.registers_and_spills(self.assembly)[1]
-
-    def __repr__(self) -> str:
-        return f"<{self.name} for {self.target or 'the interpreter'}>"

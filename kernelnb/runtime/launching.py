@@ -29,7 +29,8 @@ from ..base.types import ScalarType
 from ..ir.core import Remark
 from ..language.constants import unwrap
 from ..nvidia.tma import launch_maps
-from .compiling import Compilation, Job
+from .compiling import Job
+from .forms import Compilation
 
 # %% ../../nbs/runtime/06_launching.ipynb #e0fbe57e
 Grid = tuple[int, int, int]
@@ -79,7 +80,7 @@ def argument_layout(types: Sequence[ScalarType], grid: bool, maps: int) -> tuple
 # %% ../../nbs/runtime/06_launching.ipynb #160bcfdc
 def _map_encoder(entry: dict[str, Any], device: Device) -> Callable[[tuple[Any, ...]], bytes | None]:
     shaping, where = launch_maps.arguments_used(*entry["sizes"], *entry["strides"]), entry["address"]
-    shape_of = operator.itemgetter(*shaping or [slice(0)])
+    shape_of = operator.itemgetter(*shaping) if shaping else len
     is_argument = not isinstance(where, int) and where[0] == "argument"
     address_of = operator.itemgetter(where[1]) if is_argument else functools.partial(launch_maps.evaluate, where)
     tails: dict[Any, bytes | None] = {}
@@ -181,32 +182,32 @@ def _programs(grid: Grid) -> int:
 HEAVY_SPILLS = 40
 
 
-class CompiledKernel(Compilation):
-    "A variant of a kernel: its forms (`asm`), its `metadata` and `remarks`, and the means to run it."
+class _Runnable(Compilation):
+    "The half of a compiled kernel that runs, or finds the variant that can."
 
     counts: Any = None  # what its last simulated launch did
 
     def __init__(self, job: Job):
         super().__init__(job)
-        self.launcher = functools.cache(lambda device: Launcher(self, device))
+        self.launcher = functools.cache(lambda device: Launcher(cast(CompiledKernel, self), device))
         self._without = functools.cache(lambda option: CompiledKernel(self.job.with_options(**{option: False})))
 
     def is_outgrown(self, grid: Grid) -> bool:
         "Whether `grid` is past the limit that this variant relies on."
         return (math.prod(grid) if self.metadata.limits_volume else max(grid)) > self.metadata.grid_limit
 
-    def fallback(self, grid: Grid, maps: Sequence[Any]) -> CompiledKernel:
+    def fallback(self, grid: Grid, maps: Sequence[Any]) -> Any:
         "The variant for a grid past the limit, for maps that could not all be made, or else for partial clusters."
         if self.is_outgrown(grid):
             return self._without("limit_grid")
         return self._without("bulk_copies" if None in maps else "clusters")
 
-    def on(self, device: Device | None) -> CompiledKernel:
+    def on(self, device: Device | None) -> Any:
         "The variant to launch there, which on an NVIDIA GPU has the benefit of the assembler's report."
         return self._relieved if device and device.stage == "cubin" else self
 
     @functools.cached_property
-    def _relieved(self) -> CompiledKernel:
+    def _relieved(self) -> Any:
         meta = self.metadata
         if getattr(meta, "plan_is_free", False) and meta.num_warps < 16 and self.n_spills >= HEAVY_SPILLS:
             with contextlib.suppress(CompilationError, ToolchainError):
@@ -217,7 +218,7 @@ class CompiledKernel(Compilation):
                     return wider
         return self
 
-    def run_on_host(self, grid: Grid, values: Sequence[Any], regions: list[Region]) -> CompiledKernel:
+    def run_on_host(self, grid: Grid, values: Sequence[Any], regions: list[Region]) -> Any:
         "Interpret or simulate a launch. Returns the variant that ran."
         scalars, meta = list(map(scalar, values, self.parameter_types)), self.metadata
         if self.is_outgrown(grid):
@@ -241,6 +242,10 @@ class CompiledKernel(Compilation):
         run = importlib.import_module("kernelnb.simulator.run").run_assembly
         self.counts = run(self.assembly, self.target, blocks, meta.threads, meta.shared, arguments, regions)
         return self
+
+# %% ../../nbs/runtime/06_launching.ipynb #75e36f99
+class CompiledKernel(_Runnable):
+    "A variant of a kernel: its forms (`asm`), its `metadata` and `remarks`, and the means to run it."
 
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         "Launch with this variant's options. Its `constexpr` arguments may be left out."

@@ -21,7 +21,7 @@ from ..layout.linear import SharedLayout
 from ..layout.transfer import Transfer, conflicts, plan_transfer
 from ..lower.dots import slice_read
 from ..passes.memory.scratch import exchanges
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 
 # %% ../../nbs/workbench/00_costs.ipynb #24434239
 def final_ir(compiled: Compilation) -> Kernel:

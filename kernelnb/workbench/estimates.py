@@ -20,7 +20,7 @@ from ..ir import ops
 from ..ir.core import Op, Trait
 from ..runtime.arrays import HOST, NOWHERE, host_region
 from ..runtime.autotuner import Autotuner, Config, Heuristics
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from ..runtime.jit import blaming_the_caller
 from ..runtime.launching import three_sizes
 from ..runtime.specialise import Call

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from ..analysis.cost.time import Model
 from ..base.errors import CompilationError, Location, ToolchainError
 from ..ir.core import Kernel, Remark
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from .costs import assembler_remarks, bank_remarks, final_ir
 from .resources import occupancy
 from .shares import line_shares, plan_of, planned_ir

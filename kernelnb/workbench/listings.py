@@ -18,7 +18,7 @@ from ..base.errors import Location
 from ..ir.builder import clone_kernel
 from ..ir.core import Kernel
 from ..ir.printer import Printer, numbered_lines
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from ..viz.diffs import diff
 from .explain import Explanation, explanation_of
 from .plots import before_pipelining, memory_pictures, plot_timeline, timelines

@@ -22,7 +22,8 @@ from ..passes.memory.allocate import Claim, claims_of
 from ..passes.pipeline.schedule import scheduled_loops
 from ..passes.pipeline.steps import Pipeliner
 from ..passes.pipeline.timeline import schedule_intervals
-from ..runtime.compiling import Compilation, standard_passes
+from ..runtime.compiling import standard_passes
+from ..runtime.forms import Compilation
 from ..viz.intervals import Interval, plot_intervals
 from ..viz.pictures import Picture
 from .costs import final_ir

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..base.errors import ToolchainError
 from ..base.targets import Target
 from ..layout.tensor_memory import COLUMNS
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 
 # %% ../../nbs/workbench/05_resources.ipynb #fe1e20ef
 class Occupancy(NamedTuple):

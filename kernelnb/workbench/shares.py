@@ -15,7 +15,7 @@ from ..base.errors import CompilationError, Location
 from ..ir import ops
 from ..ir.core import Kernel
 from ..passes.scalar.dead_code import remove_dead_code
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 
 # %% ../../nbs/workbench/00_shares.ipynb #d8b98ce2
 def planned_ir(compiled: Compilation) -> Kernel:

@@ -17,7 +17,7 @@ from ..ir.core import Kernel, Value
 from ..ir.machine_ops import TO_SHARED
 from ..layout.linear import SharedLayout
 from ..layout.tensor_memory import TensorLayout
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from ..viz.layouts import plot_banks, plot_cells, plot_layout
 from ..viz.pictures import Picture
 

@@ -15,7 +15,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..runtime.compiling import Compilation
+from ..runtime.forms import Compilation
 from .listings import gather
 from .page import MARKUP, SCRIPT, STYLE
 
