@@ -295,6 +295,8 @@ def view_of(value: Any) -> View | None:
         return value.view
     if isinstance(value, np.ndarray):
         return _numpy_view(value)
+    if isinstance(value, np.generic):  # a number, though from NumPy 2.6 it speaks DLPack
+        return None
     if is_torch_tensor(value):
         return _torch_view(value)
     if isinstance(value, MockTensor):

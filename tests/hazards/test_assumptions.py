@@ -111,8 +111,8 @@ def test_pointer_table(place):  # as in Triton's grouped GEMM tutorial
     if place == "gpu":
         data, out = triton.to_device(data), triton.to_device(out)
         through[(1,)](triton.to_device([data.view.address]), out, ())
-    else:  # the host reaches only the arrays that a launch is given
-        with pytest.raises(ExecutionError, match="pass the array" if place == "interpreter" else "out of bounds"):
-            through[(1,)](np.array([data.ctypes.data]), out, ())
-        through[(1,)](np.array([data.ctypes.data]), out, (data,))
+    else:  # the host reaches only arrays that are alive
+        with pytest.raises(ExecutionError, match="still alive" if place == "interpreter" else "out of bounds"):
+            through[(1,)](np.array([1 << 12]), out, ())
+        through[(1,)](np.array([data.ctypes.data]), out, ())
     assert (out.numpy() if place == "gpu" else out)[0] == 9
