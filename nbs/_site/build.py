@@ -39,7 +39,8 @@ def mend_outputs(cell):
 def chapter(path):
     notebook = read_nb(path)
     FilterDefaults()(notebook)
-    for cell in notebook.cells:
+    for number, cell in enumerate(notebook.cells):
+        cell["id"] = f"c{number}"  # nbdev gives the cells that it adds random ones, and every page would seem new
         mend_outputs(cell)
     return nb2str(notebook)
 
