@@ -31,7 +31,10 @@ website:
       - section: The interpreter
         contents: interpreter/*.ipynb
       - section: Analyses
-        contents: analysis/*.ipynb
+        contents:
+          - auto: analysis/*.ipynb
+          - section: The cost model
+            contents: analysis/cost/*.ipynb
       - section: Passes
         contents:
           - section: Slices and tiles of any size

@@ -63,6 +63,7 @@ def _code(type: ScalarType) -> str:
 
 
 def packable(value: Any, type: ScalarType) -> Any:
+    "A scalar argument, in the form that goes into the launch's buffer."
     if not type.is_floating():
         return value
     rounded = scalar(value, type)

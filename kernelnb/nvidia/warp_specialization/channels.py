@@ -70,6 +70,7 @@ def _wanted_at(stage: Op, users: list[Op]) -> Op:
 
 
 def deliveries(block: Block) -> list[Delivery]:
+    "The TMA loads of `block`, grouped by where they are first needed."
     order = {op: index for index, op in enumerate(block)}
     groups: dict[tuple[Op, bool], Delivery] = {}
     for load in (op for op in order if op.kind is ops.LOAD and op.attrs.get("delivered")):
