@@ -32,9 +32,9 @@ def _source(value: Value, axis: int | None) -> tuple[Value, int | None]:
 
 
 class OneHot(NamedTuple):
-    "The one term that may not be `zero` is at the position `index - start`, if the axis has such a position."
+    "The one term that may not be `zero` is at the position `scalar - start`, if the axis has such a position."
 
-    index: Value
+    scalar: Value
     start: int
     zero: float
 

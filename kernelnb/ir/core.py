@@ -289,7 +289,7 @@ class Fact:
     allows: Callable[[Op], object] = lambda op: True  # what the verifier can check of it
     optional: bool = False  # a kernel can be lowered without it
 
-
+# %% ../../nbs/ir/01_core.ipynb #02b9c5dc
 TEXT_FORM = SimpleNamespace(of=repr)  # the printer puts itself here
 
 

@@ -16,7 +16,10 @@ from typing import Any, NoReturn, TypeVar, cast
 from ..base.errors import IRError, KernelError, Location
 from ..base.targets import TARGETS, Target, find_target
 from ..base.types import SCALAR_TYPES, ScalarType, Type, float32, int1, int32, pointee_of, pointer_to
-from . import ops
+from kernelnb.ir import (
+    ops,
+    printer,  # noqa: F401 (so that a kernel which has been parsed can be printed)
+)
 from .builder import Builder, attach, fitted
 from .core import Block, Kernel, Op, OpKind, Parameter, Trait, Value
 from .decisions import check_declared

@@ -90,7 +90,7 @@ def _from_holder(low: Lowering, op: Op, items: Tile, bits: Sequence[int], term: 
     tile = op.operands[0].type
     lanes, bases = tile.layout.lanes, axis_bases(tile.shape, op.attrs["axis"])
     moves = [sum(1 << bit for bit in bits if lanes[bit] == basis) for basis in bases]
-    holder = linear(low.scalar(term.index) - term.start, moves)
+    holder = linear(low.scalar(term.scalar) - term.start, moves)
     fetched = shuffled(low, items, (low.thread ^ holder) & sum(moves))
     return combine(low, op, fetched, [literal(low.code, term.zero, tile.element)])
 

@@ -41,7 +41,7 @@ def test_every_attribute_in_the_source_is_declared():
     for target in TARGETS.values():
         backend(target)
     declared = {*ON_ANY_OP, *KERNEL_ATTRIBUTES, *(name for kind in ops.KINDS.values() for name in kind.attributes)}
-    used = re.compile(r'\.attrs(?:\[|\.get\(|\.pop\(|\.setdefault\()"(\w+)"|"(\w+)" (?:not )?in [\w.]+\.attrs\b')
+    used = re.compile(r'\.attrs(?:\[|\.get\(|\.pop\(|\.setdefault\()"(\w+)"|"(\w+)" (?:not )?in [\w.]+\.attrs\b(?!\[)')
     sources = Path(kernelnb.__file__).parent.rglob("*.py")
     names = {found[1] or found[2] for path in sources for found in used.finditer(path.read_text("utf-8"))}
     assert len(names) > 50
