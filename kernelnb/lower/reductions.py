@@ -18,7 +18,6 @@ from .conversions import exchange, pick, shuffled
 from .emitter import Register, skippable
 from .lowering import Lowering, Rules, Tile, bit_is_set, linear, literal
 from ..passes.memory.scratch import combining_layout, exchanges
-from ..passes.scalar.narrow_extremes import extreme_step
 
 # %% ../../nbs/lower/08_reductions.ipynb #77cc72a4
 Partials = dict[int, Tile]  # by flat index: one register from each of the op's tiles
@@ -74,16 +73,6 @@ def _in_batches(low: Lowering, op: Op, partials: Partials, bases: Bases) -> Part
         skippable(low.true, functools.partial(reduce_batch, first), low.starts[op.block])
     return result
 
-
-def _over_pairs(low: Lowering, op: Op, partials: Partials, bases: Bases, pair: int) -> Partials:
-    "As `_over_registers`, two registers at a time: those that differ by `pair`, and share a word."
-    words = {flat: items + partials[flat | pair] for flat, items in partials.items() if not flat & pair}
-    for basis in bases:
-        if basis in words:
-            both = ((flat, [word, words[flat | basis]]) for flat, word in words.items() if not flat & basis)
-            words = {flat: low.run(op.regions[0], operands)[0] for flat, operands in both}
-    return {flat | pair * half: [item] for flat, word in words.items() for half, item in enumerate(word)}
-
 # %% ../../nbs/lower/08_reductions.ipynb #02e7a03a
 def _from_holder(low: Lowering, op: Op, items: Tile, bits: Sequence[int], term: OneHot) -> Tile:
     "The result over these lane bits, when only one lane has a term that is not zero."
@@ -122,8 +111,6 @@ def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     bases, partials = axis_bases(layout.shape, axis), _partials(low, op)
     if op.attrs.get("lazy"):
         partials = _in_batches(low, op, partials, bases)
-    elif layout.registers and partials[0][0].type in ("half", "bfloat") and extreme_step(op):
-        partials = _over_pairs(low, op, partials, bases, layout.registers[0])
     partials = _over_registers(low, op, partials, bases)
     for bit, basis in enumerate(after := combining_layout(op).lanes):
         if basis != layout.lanes[bit]:

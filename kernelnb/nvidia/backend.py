@@ -57,7 +57,6 @@ from ..passes.pipeline.steps import Pipeliner
 from ..passes.pipeline.walks import prefetch_walks
 from ..passes.scalar.divisors import share_divisors
 from ..passes.scalar.invariants import hoist_invariants
-from ..passes.scalar.narrow_extremes import narrow_extremes
 from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/nvidia/20_backend.ipynb #f64ebbe4
@@ -79,7 +78,6 @@ PIPELINE: list[Pass | Step] = [
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,
     cast_small_integers,
-    narrow_extremes,
     Step(order_dots, when="wgmma"),
     Step(select_wgmma, when="wgmma"),
     Step(select_tcgen05, when="tcgen05"),
