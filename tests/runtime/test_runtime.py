@@ -191,7 +191,7 @@ def test_variants_follow_the_facts_that_matter():
 
 @pytest.mark.parametrize("target, stages", [("sm_90", "ptx cubin"), ("gfx942", "amdgcn hsaco")])
 def test_stages(target, stages):
-    compiled = add.compile(*TYPES, target=target)
+    compiled = add.compile(*TYPES, target=target, exact_options=True)
     assert list(compiled.asm) == f"source ttir ttgir llir {stages}".split()
     assert compiled.asm["ttir"] != compiled.asm["ttgir"] and compiled.binary.startswith(b"\x7fELF")
     assert 0 < compiled.n_regs < 64 and compiled.n_spills == compiled.metadata.shared == 0
@@ -220,7 +220,7 @@ def test_edited_pipeline_is_noticed(cache):
 
 def test_stages_give_way_to_shared_memory():
     problem = CASES["matmul"].small()
-    compiled = problem.compile("sm_86", dict(BM=64, BN=64, BK=128, num_stages=6))
+    compiled = problem.compile("sm_86", dict(BM=64, BN=64, BK=128, num_stages=6, exact_options=True))
     assert 1 < compiled.metadata.num_stages < 6 and compiled.metadata.shared <= compiled.target.shared_bytes
     (remark,) = (remark for remark in compiled.remarks if remark.topic == "stages")
     assert f"at most {compiled.metadata.num_stages} of the 6" in remark.message and compiled.asm["ttgir"]
@@ -286,8 +286,9 @@ def test_processes_share_a_cache_without_main_guards(cache, tmp_path):
 def test_threads_compile_at_once(cache):
     kernel = add_kernel()
     with ThreadPoolExecutor(4) as threads:
-        texts = list(threads.map(lambda n: kernel.compile(*TYPES, num_warps=n, target="sm_80").assembly, (1, 2, 4, 8)))
-    assert all(f".reqntid {32 * n}" in text for n, text in zip((1, 2, 4, 8), texts))
+        options = dict(target="sm_80", exact_options=True)
+        texts = list(threads.map(lambda n: kernel.compile(*TYPES, num_warps=n, **options).assembly, (2, 4, 8, 16)))
+    assert all(f".reqntid {32 * n}" in text for n, text in zip((2, 4, 8, 16), texts))
 
 
 def test_interrupt_leaves_the_pool_usable():
@@ -315,7 +316,7 @@ def test_pruning_hooks_and_subclassing():
             return super().run(*args, **kwargs)
 
     configs = [
-        triton.Config(dict(BLOCK=n), pre_hook=lambda named: calls.append(named["BLOCK"])) for n in (24, 32, 64, 128)
+        triton.Config(dict(BLOCK=n), pre_hook=lambda named: calls.append(named["BLOCK"])) for n in (0, 32, 64, 128)
     ]
     pruning = dict(
         early_config_prune=lambda configs, named, **_: [c for c in configs if c.kwargs["BLOCK"] < named["n"]],
@@ -327,5 +328,5 @@ def test_pruning_hooks_and_subclassing():
         tuner[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x, x, x, 100)
     assert (x == 4).all() and calls == ["run", 64, "run", 64] and len(tuner.cache) == 1
     assert len(tuner.warmup(x, x, x, 100, grid=(1,))) == 2
-    with pytest.raises(CompilationError, match="power"):
+    with pytest.raises(CompilationError, match="arange"):
         tuner[(1,)](x, x, x, 30)
