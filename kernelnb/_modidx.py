@@ -4508,6 +4508,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'kernelnb/passes/layouts/assign.py'),
                                                 'kernelnb.passes.layouts.assign.Assignment.ask': ( 'passes/layouts/assign.html#assignment.ask',
                                                                                                    'kernelnb/passes/layouts/assign.py'),
+                                                'kernelnb.passes.layouts.assign.Assignment.made_in': ( 'passes/layouts/assign.html#assignment.made_in',
+                                                                                                       'kernelnb/passes/layouts/assign.py'),
                                                 'kernelnb.passes.layouts.assign.Assignment.repeat': ( 'passes/layouts/assign.html#assignment.repeat',
                                                                                                       'kernelnb/passes/layouts/assign.py'),
                                                 'kernelnb.passes.layouts.assign.Assignment.settle': ( 'passes/layouts/assign.html#assignment.settle',

@@ -22,6 +22,12 @@ def test_random_programs(run, seed):
     check(seed, run)
 
 
+@pytest.mark.parametrize("place", ["sm_90"], indirect=True)
+@pytest.mark.parametrize("seed", [1071, 3143])
+def test_a_reduction_of_a_carried_tile_gets_the_layout_that_follows_from_it(run, seed):
+    check(seed, run)
+
+
 @kernelnb.jit
 def affine(a, b, c, d):
     return a * c, b * c + d

@@ -243,6 +243,13 @@ class Assignment:
             self.ask(copy, made)
         op.erase()
 
+    def made_in(self, op: Op, result: Value) -> Layout:
+        "A reduction's layout follows from its operand's, whose claim may have changed since the result's was made."
+        relation = relation_of(op)
+        if relation.forward and not relation.backward and (claim := working_claim(op, self.claims, self.preferences)):
+            return relation.forward(op, claim.layout)
+        return self.claims[result].layout
+
     def sweep(self, block: Block) -> None:
         for op in reversed(list(block)):
             results = tiles(op.results)
@@ -250,7 +257,7 @@ class Assignment:
                 self.repeat(op)
                 continue
             for result in results:
-                self.settle(result, self.claims[result].layout, self.demands.pop(result, []))
+                self.settle(result, self.made_in(op, result), self.demands.pop(result, []))
             for region in op.regions:
                 if not is_producer(region):
                     self.sweep(region)
