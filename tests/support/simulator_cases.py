@@ -190,7 +190,7 @@ CASTS += [
 FAMILIES = {
     dot: DOTS,
     scaled: [(*row, n, tiled) for row in SCALED for n, tiled in [(128, False), (256, True)]],
-    paired: [(256, 128, False), (256, 64, True)],
+    paired: [(256, 128, False)],  # Triton 3.6 cannot compile it with B transposed
     specialised: [()],
     gather_scatter: [()],
     box: [(rank, rank % 2 == 0) for rank in range(1, 6)],
