@@ -7242,6 +7242,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'kernelnb/workbench/listings.py'),
                                              'kernelnb.workbench.listings._cut': ( 'workbench/listings.html#_cut',
                                                                                    'kernelnb/workbench/listings.py'),
+                                             'kernelnb.workbench.listings._packed': ( 'workbench/listings.html#_packed',
+                                                                                      'kernelnb/workbench/listings.py'),
                                              'kernelnb.workbench.listings._plain': ( 'workbench/listings.html#_plain',
                                                                                      'kernelnb/workbench/listings.py'),
                                              'kernelnb.workbench.listings._surplus': ( 'workbench/listings.html#_surplus',

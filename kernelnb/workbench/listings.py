@@ -8,6 +8,7 @@ __all__ = ['Line', 'MOST_LINES', 'Rows', 'assembly_lines', 'ir_lines', 'step_of'
 # %% ../../nbs/workbench/07_listings.ipynb #beacbfd9
 import base64
 import functools
+import io
 import os
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ from ..ir.core import Kernel
 from ..ir.printer import Printer, numbered_lines
 from ..runtime.forms import Compilation
 from ..viz.diffs import diff
+from ..viz.pictures import Picture
 from .explain import Explanation, explanation_of
 from .plots import before_pipelining, memory_pictures, plot_timeline, timelines
 from .resources import figures, instructions, is_instruction
@@ -118,6 +120,14 @@ def step_of(name: str, before: list[Line], after: list[Line]) -> dict[str, Any]:
     return dict(name=name, change=f"+{added} -{removed}", lines=lines)
 
 # %% ../../nbs/workbench/07_listings.ipynb #5d5d6877
+def _packed(picture: Picture) -> str:
+    "Plots are most of a view's bytes. They have few colours, so a palette makes them a third of the size."
+    from PIL import Image  # matplotlib's own dependency
+
+    Image.open(io.BytesIO(picture._repr_png_())).convert("RGB").quantize(128).save(png := io.BytesIO(), "png")
+    return base64.b64encode(png.getvalue()).decode()
+
+
 def gather(compiled: Compilation) -> tuple[dict[str, Any], Explanation]:
     "All that the view shows, ready for JSON; and the kernel's explanation."
     assembly, aliases = compiled.assembly, Printer().aliases
@@ -143,6 +153,6 @@ def gather(compiled: Compilation) -> tuple[dict[str, Any], Explanation]:
         dialect="PTX" if kernel.chip.vendor == "nvidia" else "AMDGCN",
         assembly=_cut(list(assembly_lines(assembly, rows.numbers))),
         steps=steps,
-        plots=[(picture.title, base64.b64encode(picture._repr_png_()).decode()) for picture in pictures],
+        plots=[(picture.title, _packed(picture)) for picture in pictures],
     )
     return data, explanation
