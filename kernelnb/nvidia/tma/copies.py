@@ -141,8 +141,12 @@ def _use_bulk_store(store: Op, maps: TensorMaps, accesses: list[Op]) -> None:
 
 # %% ../../../nbs/nvidia/tma/01_copies.ipynb #b07555bc
 def _is_worth_tma(kernel: Kernel, load: Op) -> bool:
-    producer = kernel.attrs.get("warp_specialize", True) and stages_of(load.block, kernel) > 1
-    return bool(kernel.find(TENSOR_DOT)) or tma_pays(bytes_of(load.result), kernel.num_warps, producer)
+    size, pipelined = bytes_of(load.result), stages_of(load.block, kernel) > 1
+    if kernel.find(TENSOR_DOT):
+        return True
+    if enclosing_loop(load) and not pipelined and size <= 4096 * kernel.num_warps:
+        return False  # each copy would be waited for at once, while plain loads start together
+    return tma_pays(size, kernel.num_warps, pipelined and kernel.attrs.get("warp_specialize", True))
 
 
 def _from_large_dots(kernel: Kernel) -> set[Value]:
