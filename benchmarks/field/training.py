@@ -52,7 +52,7 @@ ARGUMENTS = {  # by module and function, for n tokens
         normal(1, n // 2, 2048),
         *(normal(*s, scale=0.02) for s in [(5632, 2048)] * 2 + [(2048, 5632)]),
     ),
-    "poly_norm.PolyNorm": lambda n: (normal(n, 4096), normal(3), normal(1), 1e-6, False),
+    "poly_norm.PolyNorm": lambda n: (normal(n, 4096), normal(3), normal(), 1e-6, False),
     "qwen2vl_mrope.Qwen2VLMRope": rotary,
     "relu_squared.ReLUSquared": lambda n: (normal(n, 8192),),
     "softmax.Softmax": lambda n: (normal(8 * n, 200),),

@@ -82,7 +82,7 @@ def steady_operand(x, out, n, INSIDE: tl.constexpr):
 def test_an_operand_in_registers_that_never_changes(run, inside):
     """The assembler would give its registers to the second dot's operand. Only a GPU can show that in the result."""
     x, out = np.random.default_rng(0).integers(-2, 3, 4096).astype(np.float16), np.zeros((64, 16), np.float32)
-    compiled = run(steady_operand[(1,)], x, out, 3, inside, num_stages=1)
+    compiled = run(steady_operand[(1,)], x, out, 3, inside, num_stages=1, exact_options=True)
     before, wide = (x.reshape(64, 64).astype(int) + 1) * (1 + inside), x.astype(int)
     parts = [(before @ wide.reshape(4, 64, 16)[i] & 3) @ wide.reshape(16, 16, 16)[i] for i in range(3)]
     np.testing.assert_array_equal(out, sum(parts))

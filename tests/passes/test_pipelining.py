@@ -95,7 +95,7 @@ def matmul(a, b, out, iterations):
 def check_matmul(run, stages, shift=0, kernel=matmul, **options):
     for iterations in range(stages + 3):
         a, b, out = ints(MOST, 64, 32, real=iterations), ints(MOST, 32, 32, real=iterations, shift=shift), blank(64, 32)
-        compiled = run(kernel[(1,)], a, b, out, iterations, num_stages=stages, **options)
+        compiled = run(kernel[(1,)], a, b, out, iterations, num_stages=stages, exact_options=True, **options)
         check(compiled, stages, out, 5 + (wide(a[:iterations]) @ b[:iterations]).sum(0))
     return compiled
 
@@ -143,7 +143,15 @@ def test_chained_dots(run, stages, bulk_copies):
     for iterations in range(stages + 3):
         q, k, v = ints(64, 32), ints(MOST, 32, 32, real=iterations), ints(MOST + 1, 32, 32, real=iterations)
         compiled = run(
-            chained[(1,)], q, k, v, out := blank(64, 32), iterations, num_stages=stages, bulk_copies=bulk_copies
+            chained[(1,)],
+            q,
+            k,
+            v,
+            out := blank(64, 32),
+            iterations,
+            num_stages=stages,
+            exact_options=True,
+            bulk_copies=bulk_copies,
         )
         terms = (2.0 ** (iterations - 1 - i) * np.maximum(wide(q) @ k[i].T, 0) @ v[i] for i in range(iterations))
         check(compiled, stages, out, sum(terms, np.zeros((64, 32))))
@@ -181,7 +189,16 @@ def test_indirect_load(run, stages):
     for iterations in range(stages + 3):
         order = [3, 0, 4, 0, 2, 1, 3][:iterations]
         a, pages, out = ints(MOST, 64, 32, real=iterations), ints(6, 32, 32, real=5), blank(64, 32)
-        compiled = run(paged[(1,)], a, pages, aligned([*order, 5], np.int32), out, iterations, num_stages=stages)
+        compiled = run(
+            paged[(1,)],
+            a,
+            pages,
+            aligned([*order, 5], np.int32),
+            out,
+            iterations,
+            num_stages=stages,
+            exact_options=True,
+        )
         check(compiled, stages, out, (wide(a[:iterations]) @ pages[order]).sum(0))
 
 
@@ -201,7 +218,12 @@ def test_other_and_scalar_mask(run, stages):
         a, b, out = ints(MOST, 64, 32, real=iterations), ints(MOST, 32, 32, real=iterations), blank(64, 32)
         x, y = wide(a[:iterations]), wide(b[:iterations])
         x[:, :, 16:], y[1:2], b[1] = 2, 0, np.nan
-        check(run(padded[(1,)], a, b, out, iterations, 16, num_stages=stages), stages, out, (x @ y).sum(0))
+        check(
+            run(padded[(1,)], a, b, out, iterations, 16, num_stages=stages, exact_options=True),
+            stages,
+            out,
+            (x @ y).sum(0),
+        )
 
 
 @jit
@@ -220,7 +242,9 @@ def test_loads_under_a_branch(run, stages):
         keep = np.array([1, 0, 0, 1, 1, 0, 1], bool) & (np.arange(MOST) < iterations)
         a, b, out = ints(MOST, 64, 32), ints(MOST, 32, 32), blank(64, 32)
         a[~keep] = np.nan
-        compiled = run(sparse[(1,)], a, b, aligned(keep, np.int32), out, iterations, num_stages=stages)
+        compiled = run(
+            sparse[(1,)], a, b, aligned(keep, np.int32), out, iterations, num_stages=stages, exact_options=True
+        )
         check(compiled, stages, out, (wide(a[keep]) @ b[keep]).sum(0))
 
 
@@ -266,7 +290,7 @@ def test_flattened_nest(run, stages, ragged, producer):
         for row in range(tiles):
             depth = max(iterations - row * ragged, 0) * 32
             expected[row] = wide(a[row, :, :depth]) @ b[:depth]
-        compiled = run(kernel[(1,)], a, b, out, tiles, iterations, ragged, num_stages=stages)
+        compiled = run(kernel[(1,)], a, b, out, tiles, iterations, ragged, num_stages=stages, exact_options=True)
         check(compiled, stages, out, expected)
     assert [remark.missed for remark in compiled.remarks if remark.topic == "flatten"] == [False]
 
@@ -316,6 +340,8 @@ def deep(a, b, out, iterations):
     [("sm_80", 2, "shared memory"), ("sm_90", 3, "shared memory"), ("gfx942", 2, "registers")],
 )
 def test_fewer_stages_are_used_when_they_do_not_fit(target, fitting, lack):
-    compiled = deep.compile(np.float16, np.float16, np.float32, 9, target=target, num_stages=4, num_warps=8)
+    compiled = deep.compile(
+        np.float16, np.float16, np.float32, 9, target=target, num_stages=4, num_warps=8, exact_options=True
+    )
     assert compiled.metadata.stages == fitting
     assert any(remark.missed and lack in remark.message for remark in compiled.remarks)

@@ -51,7 +51,7 @@ def slices(compiled):
 
 def check(run, M, N, BK, form, warps, iterations):
     arguments, expected = problem(M, N, BK, form, iterations=iterations)
-    assert slices(run(matmul[(1,)], **arguments, num_warps=warps))
+    assert slices(run(matmul[(1,)], **arguments, num_warps=warps, exact_options=True))
     np.testing.assert_array_equal(arguments["out"], expected)
 
 

@@ -141,7 +141,7 @@ CASES = {
         "the mask `wanted` may change every element",
     ),
     "one stage": (
-        lambda slow: halves("sm_80", num_stages=1 if slow else 3),
+        lambda slow: halves("sm_80", num_stages=1 if slow else 3, exact_options=True),
         "for step",
         "not pipelined: `num_stages` is 1",
     ),
@@ -163,7 +163,7 @@ CASES = {
         "through shared memory, on every iteration",
     ),
     "too many stages": (
-        lambda slow: halves("sm_86", num_stages=16 if slow else 4),
+        lambda slow: halves("sm_86", num_stages=16 if slow else 4, exact_options=True),
         "for step",
         "shared memory",
     ),
@@ -194,7 +194,8 @@ ASSEMBLED = ("spills", "serialised wgmma")
 def test_the_line_and_the_cause_are_named(name):
     build, line, cause = CASES[name]
     slow = build(True).explain()
-    assert any(line in problem.location.text and cause in problem.message for problem in slow.problems), slow
+    placed = [problem for problem in slow.problems if problem.location]
+    assert any(line in problem.location.text and cause in problem.message for problem in placed), slow
     assert not (mended := build(False).explain()).problems, mended
 
 

@@ -199,7 +199,7 @@ class Memory:
         elif "buffers" in op.kind.operands:
             barrier, maker = op.get("barrier"), FIRST_THREAD if op.by == "first_warp" else None
             effects.starts = {Access(place, False): maker for place in self.places(barrier)} if barrier else {}
-            if op.attrs.get("complete") and not op.group("buffers"):  # a wait for the sake of global memory alone
+            if op.attrs.get("complete") and (op.by == "all" or not op.group("buffers")):  # others may store next
                 effects.finishes[Access(EVERY_ARRAY, True)] = None
         elif "pointer" in op.kind.reads and "pointer" in op.kind.writes:
             semantics = op.attrs.get("semantics") or "acq_rel"
