@@ -3933,6 +3933,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'kernelnb.nvidia.machine._printable': ( 'nvidia/machine.html#_printable',
                                                                                  'kernelnb/nvidia/machine.py'),
                                          'kernelnb.nvidia.machine._printf': ('nvidia/machine.html#_printf', 'kernelnb/nvidia/machine.py'),
+                                         'kernelnb.nvidia.machine._redux_form': ( 'nvidia/machine.html#_redux_form',
+                                                                                  'kernelnb/nvidia/machine.py'),
                                          'kernelnb.nvidia.machine._string': ('nvidia/machine.html#_string', 'kernelnb/nvidia/machine.py'),
                                          'kernelnb.nvidia.machine._swap_half': ( 'nvidia/machine.html#_swap_half',
                                                                                  'kernelnb/nvidia/machine.py'),

@@ -35,6 +35,19 @@ _REDUX = {
     ops.MAXIMUM: "max.",
 }
 
+
+def _redux_form(op: Op) -> str | None:
+    "The operation and type of the `redux` that makes this reduction, if there is one."
+    step, end, *_ = [*op.regions[0], None]
+    whole = (
+        step and step.kind in _REDUX and end is op.regions[0].last and set(step.operands) == set(step.block.arguments)
+    )
+    if not (step and whole and step.result.type in (int32, uint32) and step.result.users):
+        return None
+    return _REDUX[step.kind] + (
+        step.result.type.element.short.replace("i", "s") if _REDUX[step.kind][-1] == "." else ""
+    )
+
 # %% ../../nbs/nvidia/01_machine.ipynb #26be143a
 def _swap_half(op: Op, pointer: Register, active: Register, value: Register) -> Register:
     "Update a 16-bit element by a compare-and-swap of its own two bytes."
@@ -109,18 +122,8 @@ class PtxLowering(Lowering):
         return instructions.fp8_cast(items, source, to)
 
     def native_reduction(self, op: Op, items: Tile, lanes: int) -> Tile | None:
-        step, end, *_ = [*op.regions[0], None]
-        whole = (
-            step
-            and step.kind in _REDUX
-            and end is op.regions[0].last
-            and set(step.operands) == set(step.block.arguments)
-        )
-        if not (step and whole and lanes == 31 and step.result.type in (int32, uint32) and step.result.users):
+        if lanes != 31 or not (form := _redux_form(op)):
             return None
-        form = _REDUX[step.kind] + (
-            step.result.type.element.short.replace("i", "s") if _REDUX[step.kind][-1] == "." else ""
-        )
         return ptx(self.code, f"redux.sync.{form} $0, $1, -1;", *items, results=["i32"])
 
     def load_matrices(self, address: Register, count: int, transposed: bool) -> Tile:
