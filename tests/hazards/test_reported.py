@@ -4,7 +4,6 @@ test_strict_*: the kernel's plain meaning, which Triton 3.6 refuses or gets wron
 test_newer_*: needs a feature of Triton 3.7 to 3.9.
 """
 
-import importlib
 import time
 
 import pytest
@@ -12,6 +11,8 @@ import pytest
 import kernelnb as triton
 import kernelnb.language as tl
 from kernelnb.base.errors import CompilationError
+from kernelnb.tools.mxfp import MXFP4Tensor
+from kernelnb.tools.ragged_tma import create_ragged_descriptor, load_ragged
 from kernelnb.tools.tensor_descriptor import TensorDescriptor as Descriptor
 from tests.hazards.support import (
     BF16,
@@ -270,17 +271,13 @@ def test_newer_descriptor_rounds_to_tf32():
     same(out, torch.full((8, 16), 1 + 2**-9))
 
 
-@pytest.mark.xfail(raises=ModuleNotFoundError, reason="a module of Triton's tools that we lack")
 def test_ragged_descriptor_helpers():
-    ragged = importlib.import_module(triton.__name__ + ".tools.ragged_tma")
-    load_ragged = ragged.load_ragged
-
     @triton.jit
     def k(d, out, first, count):
         tl.store(out + tile(8, 16), load_ragged(d, first, count, [0, 0]))
 
     x, out = ints(32, 16), poison(8, 16)
-    k[(1,)](ragged.create_ragged_descriptor(x, [8, 16]), out, 3, 5)
+    k[(1,)](create_ragged_descriptor(x, [8, 16]), out, 3, 5)
     same(out, torch.cat([ref(x)[3:8], torch.zeros(3, 16)]))
 
 
@@ -327,10 +324,8 @@ def test_tile_number_drawn_from_a_counter(loop, sem, descriptors):
     same(out, want)
 
 
-@pytest.mark.xfail(raises=ModuleNotFoundError, reason="a module of Triton's tools that we lack")
 def test_tools_for_microscaled_formats():
-    mxfp = importlib.import_module(triton.__name__ + ".tools.mxfp")
-    same(mxfp.MXFP4Tensor(FLOAT4.float()).to(F32), FLOAT4)
+    same(MXFP4Tensor(FLOAT4.float()).to(F32), FLOAT4)
 
 
 @each("how", ["div_rn", "fdiv", "constant", "argument", "tile"])
