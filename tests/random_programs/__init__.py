@@ -16,9 +16,9 @@ from dataclasses import replace
 
 from kernelnb.base.targets import find_target
 
-from .dot_loops import DotLoops
 from .effects import read_register
 from .program import Array, Line, Program, contents, parse_program
+from .unusual_tiles import UnusualTiles
 
 __all__ = ["contents", "generate", "parse_program"]
 
@@ -34,6 +34,8 @@ def launch_options(writer):
             options |= dict(matrix_instr_nonkdim=writer.pick(0, 16, 32), kpack=writer.pick(1, 2))
     elif writer.chip.has("bulk_copy") and writer.rough(0.2):
         options["bulk_copies"] = False
+    if writer.tuned and writer.chip.has("tcgen05") and writer.chance(0.4):
+        options["num_ctas"] = 2
     return options
 
 
@@ -64,7 +66,7 @@ def whole_kernel(writer):
 
 def generate(random, target):
     "A program made from the choices of `random`, Hypothesis's or Python's."
-    writer = DotLoops(random, find_target(target))
+    writer = UnusualTiles(random, find_target(target))
     if writer.chance(0.2):
         writer.look_up()
     if writer.tuned:
@@ -84,5 +86,7 @@ def generate(random, target):
             writer.emit("return")
     for tile in writer.scope.tiles:
         writer.keep(tile)
+    if not writer.tuned and writer.chance(0.3):
+        writer.unusual()
     lines, grid = whole_kernel(writer)
     return Program(lines, writer.arrays, writer.scalars, writer.programs, grid, launch_options(writer))

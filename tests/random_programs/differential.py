@@ -67,6 +67,7 @@ def stages(kernel, arguments, options, target):
             with promptly():
                 _, ir = next(steps)
             after = [(op, op.block, op.operands, [v.type for v in op.results], dict(op.attrs)) for op in ir.walk()]
+            after.append(dict(ir.attrs))
             if changed := after != before:
                 verify(ir)
         except Exception as error:
