@@ -17,7 +17,7 @@ class Absent(ModuleType):
     "Any part of Gluon: a module, a function, a layout or a kernel."
 
     def __getattr__(self, name: str) -> "Absent":
-        if name.startswith("__"):
+        if name.startswith("__") or name == "fn":  # libraries follow `fn` until it ends, to unwrap a kernel
             raise AttributeError(name)
         return Absent(f"{self.__name__}.{name}")
 
