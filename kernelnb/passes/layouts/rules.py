@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...analysis.dominance import ancestors
+from ...analysis.effects import orders_memory
 from ...base.types import pointee_of
 from ...ir import machine_ops, ops
 from ...ir.builder import constant_of
@@ -105,6 +106,8 @@ def contiguous_elements(layout: Layout, access: Op) -> int:
 
 def good_enough(layout: Layout, store: Op, preferences: Preferences) -> bool:
     "Whether storing straight from `layout` is cheap enough to spare a conversion."
+    if orders_memory(store) and layout.register_count > preferences.of_access(store).register_count:
+        return False
     if math.prod(layout.shape) <= preferences.threads or store.attrs.get("rare"):
         return True
     sector = 32 // store["value"].type.element.bytes
