@@ -276,7 +276,7 @@ def _lay_out_producer(roles: Op, preferences: Preferences) -> None:
     if any(op.kind is machine_ops.CONVERT or op.has(Trait.ALLOCATES) for op in roles.regions[0].walk()):
         raise Retreat("the producer would need shared memory of its own", warp_specialize=False)
 
-
+# %% ../../../nbs/passes/layouts/02_assign.ipynb #3e7e28bf
 @contract(needs=[COALESCED, DOTS_SELECTED], provides=[LAID_OUT], spoils=[SCRATCH_PLANNED])
 def assign_layouts(kernel: Kernel) -> None:
     "Give every tile a layout."
