@@ -69,19 +69,7 @@ class PtxLowering(Lowering):
         self.barrier_operands = "0"  # which hardware barrier, and for how many threads if not all
         self.place: Register | None = None  # along the grid's first axis, if that is not the block's
         if "packed" in kernel.attrs:
-            self._become_program(kernel.attrs["packed"])
-
-    def _become_program(self, count: int) -> None:
-        "Make this warp a program of its own, one of `count` in its block."
-        code, labels = self.code, [self.code.fresh(name) for name in ("program", "beyond")]
-        self.place = self.special("ctaid.x") * count + self.warp
-        self.shared = code.offset(self.shared, self.warp * (self.kernel.attrs["shared"] // count))
-        self.thread, self.warp = self.thread & 31, code.constant(0)
-        inside = code.compare("ult", self.place, Register(code, "i32", "%grid0"))
-        code.do(f"br {inside}, label %{labels[0]}, label %{labels[1]}")
-        code.start(labels[1])
-        code.do("ret void")
-        code.start(labels[0])
+            _become_program(self, kernel.attrs["packed"])
 
     def special(self, name: str) -> Register:
         return self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
@@ -135,6 +123,19 @@ class PtxLowering(Lowering):
     def store_matrices(self, address: Register, words: Tile, transposed: bool) -> None:
         form = f"m8n8.x{len(words)}{'.trans' * transposed}.shared.b16"
         ptx(self.code, f"stmatrix.sync.aligned.{form} [$0], {operands(1, len(words))};", address, *words)
+
+# %% ../../nbs/nvidia/01_machine.ipynb #8ba21de4
+def _become_program(low: "PtxLowering", count: int) -> None:
+    "Make this warp a program of its own, one of `count` in its block."
+    code, labels = low.code, [low.code.fresh(name) for name in ("program", "beyond")]
+    low.place = low.special("ctaid.x") * count + low.warp
+    low.shared = code.offset(low.shared, low.warp * (low.kernel.attrs["shared"] // count))
+    low.thread, low.warp = low.thread & 31, code.constant(0)
+    inside = code.compare("ult", low.place, Register(code, "i32", "%grid0"))
+    code.do(f"br {inside}, label %{labels[0]}, label %{labels[1]}")
+    code.start(labels[1])
+    code.do("ret void")
+    code.start(labels[0])
 
 # %% ../../nbs/nvidia/01_machine.ipynb #8e8f170f
 def cluster_rank(low: Lowering) -> Register:

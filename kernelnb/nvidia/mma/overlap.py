@@ -38,16 +38,16 @@ class Rotation:
     slot: int  # which carried value the tail produces
 
 
-def _protocol(dot: Op, work: list[Op]) -> set[Op]:
+def _protocol(dot: Op, loop: Op, work: list[Op]) -> set[Op]:
     "The waits that only `dot` needs, and the arrivals that must follow it."
     rings = {root_of(value) for value in dot.operands if is_buffer(value)}
     signals = [op for op in work if op.get("barrier") and not rings.isdisjoint(map(root_of, op.group("buffers")))]
     is_shared = any(op.kind is not machine_ops.ARRIVE and op.next is not dot for op in signals)
     least = 3 if is_shared else 2  # a slot that the head reads too is held for two iterations
     need(
-        signals and not any(is_inside(ring, dot.parent) for ring in rings),
+        signals and not any(is_inside(ring, loop) for ring in rings),
         "its last dot's operands are not a producer's",
-    )  # type: ignore[arg-type]
+    )
     need(all((getattr(ring.type, "slots", 1) or 1) >= least for ring in rings), f"that would take {least} stages")
     return {op for op in signals if op.kind is machine_ops.ARRIVE or op.next is dot}
 
@@ -61,7 +61,7 @@ def split_iteration(loop: Op) -> Rotation:
     need(last.next and last.next.result.users == {body.terminator: 1}, "the result of its last dot is needed at once")
     need(not is_buffer(last["a"]), "its last dot does not wait for any arithmetic")
     assert last.next
-    steps = {last, last.next, *_protocol(last, work)}
+    steps = {last, last.next, *_protocol(last, loop, work)}
     views = reachable(steps, lambda op: [v.op for v in op.operands if v.op in work and v.op.has(Trait.VIEW)])
     tail = [op for op in work if op in views]
     used = [value for op in tail for value in op.operands if is_inside(value, loop) and value.op not in views]

@@ -267,7 +267,7 @@ class Assignment:
         for argument in tiles(block.arguments):
             self.settle(argument, self.claims[argument].layout, self.demands.pop(argument, []))
 
-
+# %% ../../../nbs/passes/layouts/02_assign.ipynb #4ccbc905
 def _lay_out_producer(roles: Op, preferences: Preferences) -> None:
     "A producer has its own number of warps and no scratch, so it makes each tile afresh in the layout that is wanted."
     own, claims = preferences.for_warps(roles.attrs["warps"]), Claims()
