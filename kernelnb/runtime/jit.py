@@ -390,4 +390,4 @@ def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
     return functools.partial(JITFunction, **options) if fn is None else JITFunction(fn, **options)
 
 # %% ../../nbs/runtime/08_jit.ipynb #4c7569bd
-importlib.import_module("kernelnb.integration.tracing")
+_ = importlib.import_module("kernelnb.integration.tracing")
