@@ -16,15 +16,15 @@ from benchmarks import replay
 from benchmarks.launches import launches
 
 CASES = {  # a name for the plots: the launch, and the passes to leave out in turn
-    "varlen attention": ("varlen-causal", ["choose_plan", "overlap_dots"]),
+    "varlen attention": ("varlen-causal", ["choose_plan"]),
+    "attention": ("attn_fwd", ["overlap_dots"]),
     "AWQ matmul": ("awq", ["choose_plan"]),
-    "attention's row sums": ("bwd_kernel_preprocess", ["choose_plan", "pack_programs"]),
+    "attention's row sums": ("bwd_kernel_preprocess", ["pack_programs"]),
     "block-scaled fp8 matmul": ("block-fp8-prefill", ["stage_side_loads", "choose_deliveries"]),
     "fp8 MoE": ("moe-fp8", ["stage_side_loads", "choose_deliveries"]),
     "attention's dq": ("attn_bwd_kernel_dq", ["order_dots", "overlap_dots"]),
     "attention's dk and dv": ("attn_bwd_kernel_dkv", ["choose_deliveries"]),
-    "delta rule, backward": ("ragged.chunk_gated_delta_rule_bwd_kernel_dhu", ["order_dots", "keep_stores_in_flight"]),
-    "linear attention's states": ("simple-gla.chunk_bwd_kernel_dh", ["keep_stores_in_flight"]),
+    "delta rule, backward": ("ragged.chunk_gated_delta_rule_bwd_kernel_dhu", ["order_dots"]),
 }
 
 if __name__ == "__main__":
