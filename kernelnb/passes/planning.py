@@ -57,6 +57,8 @@ def score(model: Model, plan: Plan) -> float:
 
 def producer_pays(model: Model, plan: Plan) -> bool:
     "Whether a producer warp would be worth its registers, which may push programs off the SM or make consumers spill."
+    if model.chip.has("tcgen05"):  # accumulators are in tensor memory, so registers are to spare
+        return True
     without, beside = model.cost(plan), model.cost(plan._replace(producer=True))
     fed = sum(model.alone(part, plan) * part.repeats for part in model.parts if part.loop and model.loads[part])
     kept = min(beside.limits["registers"], beside.limits["warps"]) / max(without.resident, 1)

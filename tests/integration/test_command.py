@@ -70,7 +70,7 @@ def test_compile(command, tmp_path):
     [
         (["compile", "beside.py"], "--signature"),
         (["compile", "beside.py", "-s", "*fp32"], "x, n, BLOCK"),
-        (["compile", "beside.py", "-s", "*fp32, i32, 100"], "tl.arange(0, BLOCK)"),
+        (["compile", "beside.py", "-s", "*fp32, i32, 0"], "tl.arange(0, BLOCK)"),
         (["run", "-m", "absent"], "no module"),
         (["run", "absent"], "no such command"),
         (["run", "--redirect", "absent", "script.py"], "no package"),

@@ -53,7 +53,9 @@ def test_right_and_accepted_by_the_assembler(name, chip):
 def test_fed_by_the_pipeliner(name, stages):
     problem = PROBLEMS[name]()
     with kernelnb.simulate("sm_100"):
-        compiled = problem.launch(problem.configs[-1] | dict(num_stages=stages, bulk_copies=stages == 1))
+        compiled = problem.launch(
+            problem.configs[-1] | dict(num_stages=stages, bulk_copies=stages == 1, exact_options=True)
+        )
     problem.check()
     assert compiled.metadata.threads == 32 * compiled.metadata.num_warps
 

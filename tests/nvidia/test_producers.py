@@ -103,6 +103,6 @@ def running_rows(x, out):
 def test_packed_programs_have_their_own_shared_memory(run, place, grid):
     count = grid[0] * grid[1]
     x, out = integers(0, 16, 64, dtype=np.int32), np.full((16, 64), 99, np.int32)
-    compiled = run(running_rows[grid], x, out)
+    compiled = run(running_rows[grid], x, out, num_warps=1)
     assert (out[:count] == np.cumsum(x[:count], 1)[:, ::-1]).all() and (out[count:] == 99).all()
     assert compiled.metadata.packed == 4
