@@ -220,12 +220,13 @@ def square(a, out):
     tl.store(out + block, tl.dot(tl.load(a + block), tl.load(a + block)))
 
 
-def test_default_precision_follows_the_environment(run, monkeypatch):
+def test_default_precision_follows_the_environment(run, place, monkeypatch):
     a, out = np.eye(16, dtype=np.float32) * 2049, np.zeros((16, 16), np.float32)
+    lacks_tf32 = place.startswith("gfx") and not TARGETS[place].has("mfma_tf32")  # such a chip multiplies in full
     for precision, exact in [("", False), ("ieee", True), ("tf32", False)]:
         monkeypatch.setenv("TRITON_F32_DEFAULT", precision)
         run(square[(1,)], a, out)
-        assert (out[0, 0] == 2049**2) == exact
+        assert (out[0, 0] == 2049**2) == (exact or lacks_tf32)
 
 
 def test_fusion_and_assertions_follow_the_environment(monkeypatch):

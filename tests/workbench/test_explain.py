@@ -175,7 +175,7 @@ CASES = {
         "8-way bank conflicts",
     ),
     "spills": (
-        lambda slow: centre.compile(F32, F32, 16384, num_warps=1 if slow else 8, target="sm_90"),
+        lambda slow: centre.compile(F32, F32, 16384, num_warps=1 if slow else 8, target="sm_90", exact_options=True),
         "row = tl.load",
         "`row` takes 512",
     ),
