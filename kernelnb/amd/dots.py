@@ -127,7 +127,10 @@ FORMAT_CODES = {"f8e4nv": 0, "f8e5": 1, "e4m3": 0, "e5m2": 1, "e2m1": 4}
 
 
 def call_matrix(opcode: Opcode, sums: Register, *arguments: Register | str) -> Register:
-    return sums.code.call(sums.type, f"llvm.amdgcn.{opcode.name}", *arguments)
+    result = sums.code.call(sums.type, f"llvm.amdgcn.{opcode.name}", *arguments)
+    if ".scale." in opcode.name:  # LLVM would sink this one into a branch, where only some lanes set its operands
+        sums.code.do(f"call void (...) @llvm.fake.use({result})")  # a use that holds it here, and makes no code
+    return result
 
 
 def _issue(opcode: Opcode, types: list[ScalarType], runs: list[Tile], sums: Register, block: int | None) -> Register:

@@ -8,20 +8,19 @@ __all__ = ['SCALED_DOTS', 'scaled_instruction', 'scaled_fragments', 'claim_scale
 # %% ../../nbs/amd/06_scaled_dots.ipynb #d6cc7544
 from collections.abc import Sequence
 
-from .dots import FORMAT_CODES, shapes_for
-from .matrix import Opcode, powers, square
+from .dots import FORMAT_CODES, call_matrix, shapes_for
+from .matrix import AmdInstruction, Opcode, powers, square
 from ..base.types import float32
 from ..ir import ops
 from ..ir.contracts import COALESCED, DOTS_UNPACKED, LAID_OUT, PIPELINED, contract
 from ..ir.core import Kernel, Op
-from ..layout.matrix import MatrixInstruction
 from ..layout.named import Fragment, across, down
 from ..lower.emitter import elements, pack, vector
 from ..lower.lowering import Lowering, Rules, Tile
 from ..lower.scaled_dots import depth_of, scaled_product, use_scaled_instruction
 
 # %% ../../nbs/amd/06_scaled_dots.ipynb #2a1d060c
-def scaled_instruction(size: int) -> MatrixInstruction:
+def scaled_instruction(size: int) -> AmdInstruction:
     return square(Opcode(f"mfma.scale.f32.{size}x{size}x{2048 // size}.f8f6f4", 32, "<8 x i32>"), size, 16)
 
 
@@ -75,7 +74,6 @@ def lower_scaled_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     def issue(held: dict[str, Tile], sums: Tile, step: int) -> Tile:
         data, before = [vector(pack(held[name])) for name in "ba"], vector(sums)
         b, a = (code.resize(held.get(f"{name}_scale", [code.constant(127)])[0], "i32") for name in "ba")
-        name = f"llvm.amdgcn.{instruction.name}"
-        return elements(code.call(before.type, name, *data, before, *formats, "i32 0", b, "i32 0", a))
+        return elements(call_matrix(instruction.opcode, before, *data, before, *formats, "i32 0", b, "i32 0", a))
 
     return [scaled_product(low, op, instruction, scaled_fragments(op, instruction.m), issue)]

@@ -186,6 +186,20 @@ def test_scaled_dots(formats, size, both):
     np.testing.assert_array_equal(out, meanings[0] @ meanings[1].T)
 
 
+@kernelnb.jit
+def few_scaled_rows(b_scale, out):
+    left, right = tl.full([16, 128], 1, tl.float8e4nv), tl.full([128, 32], 1, tl.float8e4nv)
+    tl.store(tile(out, 16, 32), tl.dot_scaled(left, None, "e4m3", right, tl.load(tile(b_scale, 32, 4)), "e4m3"))
+
+
+def test_a_scaled_dot_stays_outside_the_branch_of_the_lanes_that_store_it():
+    scales, out = np.random.default_rng(0).integers(125, 130, (32, 4), np.uint8), np.zeros((16, 32), np.float32)
+    with kernelnb.simulate("gfx950"):
+        compiled = few_scaled_rows[(1,)](scales, out, num_warps=2, matrix_instr_nonkdim=32, exact_options=True)
+    assert compiled.grep("v_mfma_scale_f32_32x32")
+    np.testing.assert_array_equal(out, np.tile(32 * (2.0 ** (scales - 127.0)).sum(1), (16, 1)))
+
+
 def test_waves_per_eu_limits_the_registers():
     free, limited = (multiply("gfx942", np.float16, 128, 128, 32, num_warps=2, waves_per_eu=waves) for waves in (0, 4))
     assert limited.n_regs <= 128 < free.n_regs
