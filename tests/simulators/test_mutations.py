@@ -16,7 +16,8 @@ from tests.support.triton_harness import launcher, our_assembly, triton_case
 from tests.support.yardstick_cases import attention, load_kernels, matmul, matmul_int4
 
 KINDS = r"""bar(?:rier)?\.(?:sync|arrive|warp|cluster) | fence\.proxy | mbarrier\.(?:arrive|try_wait)
-    | cp\.async(?:\.bulk)?\.(?:wait|commit) | wgmma\.(?:fence|commit|wait) | tcgen05\.(?:wait::ld|wait::st|commit)"""
+    | cp\.async(?:\.bulk)?\.(?:wait|commit) | wgmma\.(?:fence|commit|wait) | tcgen05\.(?:wait::ld|wait::st|commit)
+    | cp\.async\.mbarrier"""
 SYNCHRONISATION = re.compile(rf"(?<![\w.])(?:@!?%?\w+\s+)?(?P<kind>{KINDS})[^\s;]*\s*(?P<first>[%\w]*)[^;]*;", re.X)
 
 
@@ -80,4 +81,8 @@ def test_each_removal_is_caught_or_redundant(compiler, name, chip, options):
         assert {"bar.warp", "fence.proxy"} <= set(caught)
     else:  # only the tensor cores read these buffers, and every lane has waited for them
         excused.add("bar.warp")
+    if "cp.async.mbarrier" in assembly.text:  # that arrival guards a producer's copies, and it waits only as it exits
+        assert "cp.async.mbarrier" in caught and "cp.async.mbarrier" not in redundant
+        assert redundant.count("cp.async.commit") == redundant.count("cp.async.wait") == 1
+        excused |= {"cp.async.commit", "cp.async.wait"}
     assert caught and set(redundant) - set(caught) <= excused
