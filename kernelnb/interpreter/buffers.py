@@ -281,7 +281,7 @@ def _wait_barrier(program: Program, op: Op, buffer: Buffer, parity: Array, mask:
 
 # %% ../../nbs/interpreter/05_buffers.ipynb #4aa60232
 @rule(machine.ROLES)
-def _roles(program: Program, op: Op) -> Running:
+def _roles(program: Program, op: Op, paired: Array) -> Running:
     producer, consumers = op.regions
     yield from together(
         [run_block(program.fork(warps=op.attrs.get("warps", 1)), producer), run_block(program, consumers)]

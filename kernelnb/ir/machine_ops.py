@@ -219,7 +219,7 @@ declare_attributes(ASYNC_DOT, n=(int, "The columns that one instruction computes
 declare_attributes(WAIT_DOTS, pending=(int, "The most dots that may still be unfinished."))
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #dc97e766
-ROLES = declare("roles", no_results, Trait.OBSERVABLE, regions=2)
+ROLES = declare("roles paired?", no_results, Trait.OBSERVABLE, regions=2)
 declare_attributes(ROLES, warps=(int, "The warps that run the first region, if more than one may."))
 TAKE_TURN = declare("take_turn", no_results, Trait.OBSERVABLE)
 PASS_TURN = declare("pass_turn", no_results, Trait.OBSERVABLE)

@@ -50,7 +50,7 @@ def lower_select(low: Lowering, op: Op) -> Sequence[Tile] | None:
         return ARITHMETIC[ops.SELECT](low, op)
     if not _continues(op):
         selects, conditions = [op], low[op["condition"]]
-        step = TESTED_TOGETHER if len(set(conditions)) > 1 else len(conditions)
+        step = TESTED_TOGETHER if 4 * len(set(conditions)) > len(conditions) else len(conditions)
         while (following := selects[-1].next) and _continues(following):
             selects.append(following)
         parts = [_choose(low, selects, slice(start, start + step)) for start in range(0, len(conditions), step)]

@@ -20,7 +20,7 @@ from ..lower.global_memory import fallbacks, run_width, runs
 from ..lower.lowering import Lowering, Rules, Tile
 from ..lower.shared_memory import addresses, is_owner
 from .instructions import operands, ptx, ptx_if
-from .machine import cluster_rank, is_first_warp, leader
+from .machine import is_first_warp, leader, partner_of
 
 # %% ../../nbs/nvidia/04_async_copies.ipynb #b430f0a9
 ASYNC_COPIES = Rules()
@@ -94,7 +94,7 @@ def lower_arrive(low: Lowering, op: Op) -> None:
     speaker = low.code.compare("eq", low.thread & 31, 0) if op.by == "each_warp" else leader(low)
     ptx_if(speaker & low.enabled(op), "mbarrier.arrive.shared::cta.b64 _, [$0];", low.scalar(op["barrier"]))
     if op.by == "each_warp" and low.kernel.attrs.get("cluster"):  # the other block may refill this slot too
-        inputs = low.scalar(op["barrier"]), cluster_rank(low) ^ 1
+        inputs = low.scalar(op["barrier"]), partner_of(low)
         (remote,) = ptx(low.code, "mapa.shared::cluster.u32 $0, $1, $2;", *inputs, results=["i32"], pure=True)
         ptx_if(speaker & low.enabled(op), "mbarrier.arrive.shared::cluster.b64 _, [$0];", remote)
 

@@ -50,6 +50,7 @@ from .tma.row_copies import ROW_COPIES, claim_row_copies
 from .tma.shared_fences import group_bulk_stores, share_fences
 from .tma.stores_in_flight import keep_stores_in_flight
 from .vector_atomics import VECTOR_ATOMICS
+from .warp_specialization.depth import deepen_rings
 from .warp_specialization.loads import choose_deliveries
 from .warp_specialization.partition import SPECIALISED, block_threads, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
@@ -69,6 +70,7 @@ from ..passes.pipeline.walks import prefetch_walks
 from ..passes.scalar.divisors import share_divisors
 from ..passes.scalar.full_masks import skip_full_masks
 from ..passes.scalar.invariants import hoist_invariants
+from ..passes.scalar.scales import combine_scales
 from ..passes.scalar.simplify import simplify
 
 # %% ../../nbs/nvidia/20_backend.ipynb #f64ebbe4
@@ -97,6 +99,7 @@ PIPELINE: list[Pass | Step] = [
     trim_rows,
     skip_full_masks,
     scale_maxima,
+    combine_scales,
     cast_small_integers,
     Step(order_dots, when="wgmma"),
     Step(select_wgmma, when="wgmma"),
@@ -112,6 +115,7 @@ PIPELINE: list[Pass | Step] = [
     Step(reread_operands, when="tcgen05"),
     Step(choose_deliveries, when="bulk_copy"),
     Step(lay_out_transposes, when="wgmma"),
+    Step(deepen_rings, when="wgmma"),
     Step(schedule_programs, when=has_tma_without_tcgen05),
     Step(specialise_warps, when="bulk_copy"),
     Step(pair_blocks, when="bulk_copy"),

@@ -27,6 +27,7 @@ from .memory.barriers import insert_barriers
 from .memory.relief import relieve_pressure
 from .memory.scratch import plan_scratch
 from .pipeline.counting import count_iterations
+from .pipeline.deepening import merge_iterations
 from .pipeline.flatten import flatten_loops
 from .planning import choose_plan
 from .scalar.branches import convert_branches
@@ -65,6 +66,7 @@ OPENING: list[Pass] = [
     drop_bounds,
     skip_padding,
     split_full_tiles,
+    merge_iterations,
     coalesce,
     flatten_loops,
     choose_plan,

@@ -226,7 +226,7 @@ class Launcher(_Loaded):
         grid, values, meta = struct.unpack_from("3q", key), self.head.unpack_from(head), self.compiled.metadata
         maps = [launch_maps.resolve(entry, values) for entry in meta.tensor_maps]
         encoded, movable = zip(*(_encoded(map, self.device) for map in maps)) if maps else ((), ())
-        if None in encoded or math.prod(grid) * meta.num_ctas % meta.cluster or self.compiled.is_outgrown(grid):
+        if None in encoded or not self.compiled.fills_clusters(grid) or self.compiled.is_outgrown(grid):
             recipe = Record(self.compiled.fallback(grid, encoded).launcher(self.device).table, 0, 0, 0)
         else:
             grid, moves = (grid[0] * meta.num_ctas, *grid[1:]), []

@@ -58,6 +58,11 @@ class _Runnable(Compilation):
         "Whether `grid` is past the limit that this variant relies on."
         return (math.prod(grid) if self.metadata.limits_volume else max(grid)) > self.metadata.grid_limit
 
+    def fills_clusters(self, grid: Grid) -> bool:
+        "Whether the blocks of `grid` make whole clusters, which lie along its first axis."
+        meta = self.metadata
+        return (math.prod(grid) if meta.persistent else grid[0]) * meta.num_ctas % meta.cluster == 0
+
     def fallback(self, grid: Grid, maps: Sequence[Any]) -> Any:
         "The variant for a grid past the limit, for maps that could not all be made, or else for partial clusters."
         if self.is_outgrown(grid):
@@ -84,7 +89,7 @@ class _Runnable(Compilation):
             importlib.import_module("kernelnb.interpreter.run").interpret(self.ir, grid, numbers, regions)
             return self
         maps = [launch_maps.resolve(entry, values) for entry in meta.tensor_maps]
-        if None in maps or math.prod(grid) * meta.num_ctas % meta.cluster:
+        if None in maps or not self.fills_clusters(grid):
             return self.fallback(grid, maps).run_on_host(grid, values, regions)
         grid = grid[0] * meta.num_ctas, grid[1], grid[2]
         arguments = [*scalars, *map(np.int32, grid if meta.grid_arguments else ()), *maps]

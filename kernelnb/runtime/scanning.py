@@ -50,7 +50,7 @@ def read_integer(value: Word, slot: Word, state: Word, more: Word) -> Word:
         n = py.PyLong_AsUnsignedLongLong(value)
         if py.PyErr_Occurred():
             return REFUSED
-    signs = (n == 1) << 4 | (n < 0) << 5 | ((n + 2**31) >> 32 == 0) << 6 | (n >> 30 == 0) << 7
+    signs = (n >> 1 == 0) << 4 | (n < 0) << 5 | ((n + 2**31) >> 32 == 0) << 6 | (n >> 30 == 0) << 7
     state[FACTS][slot], state[NUMBERS][slot] = n & (0 - n) & 15 | signs | overflow[0] << 8, n
     return DONE
 

@@ -19,7 +19,7 @@ from ..base.types import ScalarType, Type, int1, int32, int64, pointer_to, uint6
 from ..ir.core import MODEST, Parameter
 from ..ir.options import FLAG, OPTIONS
 from ..language.constants import constexpr, constexpr_function, native, rebuilt, unwrap
-from ..language.frontend.arguments import HostDescriptor, One, PythonFloat, RunTime
+from ..language.frontend.arguments import HostDescriptor, Known, PythonFloat, RunTime
 from ..language.frontend.source import Formal, KernelFunction
 from ..language.watching import MISSING
 from .arrays import View, element_type, view_of
@@ -136,7 +136,7 @@ class Call:
     aliases: dict[str, int] = field(default_factory=dict)
 
 
-def _describe_number(call: Call, path: str, value: Any, declared: ScalarType | None, one: bool, aligned: bool) -> Any:
+def _describe_number(call: Call, path: str, value: Any, declared: ScalarType | None, known: bool, aligned: bool) -> Any:
     if isinstance(value, (float, np.floating)) or (declared and declared.is_floating()):
         if declared and not declared.is_floating():
             raise LaunchError(f"`{path}` is declared as {declared}, and was given {value!r}")
@@ -148,15 +148,15 @@ def _describe_number(call: Call, path: str, value: Any, declared: ScalarType | N
     type = next((type for type in ((declared,) if declared else choices) if _holds(type, number)), None)
     if type is None:
         raise LaunchError(f"`{path}` is {number}, which does not fit in {declared or '64 bits'}")
-    if number == 1 and one and type is not int1:
-        return One(type)
+    if number in (0, 1) and known and type is not int1:
+        return Known(number, type)
     call.values[path] = number
     if not aligned or type is int1:
         return RunTime(type, Parameter(path))
     return RunTime(type, Parameter(path, _divisibility(number), nonnegative=number >= 0, modest=0 <= number < MODEST))
 
 
-def _describe(call: Call, path: str, value: Any, declared: ScalarType | None, one: bool, aligned: bool) -> Any:
+def _describe(call: Call, path: str, value: Any, declared: ScalarType | None, known: bool, aligned: bool) -> Any:
     if view := call.views.get(path):
         if view.address % view.element.bytes:
             raise LaunchError(f"the address of `{path}` is not a multiple of the size of its elements; copy it first")
@@ -165,14 +165,14 @@ def _describe(call: Call, path: str, value: Any, declared: ScalarType | None, on
         facts = Parameter(path, divisibility, call.aliases[path], large=view.storage[1] - view.storage[0] >= 2**31)
         return RunTime(pointer_to(view.element), facts)
     if isinstance(value, (int, float, np.integer, np.floating, np.bool_)):
-        return _describe_number(call, path, value, declared, one, aligned)
+        return _describe_number(call, path, value, declared, known, aligned)
     if is_constant(value):
         return constexpr(unwrap(value))
     if (inside := parts(path, value)) is None:
         hint = "Pass an array, a number or a tuple, or annotate the parameter with `tl.constexpr`"
         raise LaunchError(f"`{path}` is a {type(value).__name__}, which a kernel cannot take at run time. {hint}")
     if isinstance(value, tuple):
-        return rebuilt(value, [_describe(call, *part, None, one, aligned) for part in inside])
+        return rebuilt(value, [_describe(call, *part, None, known, aligned) for part in inside])
     return _describe_descriptor(call, path, value, inside)
 
 

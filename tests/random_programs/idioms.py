@@ -8,10 +8,11 @@ from .program import STORED, Array
 from .writer import Index, exactly, steps
 
 _ROWS = dict(whole_row=4, short_row=4, large_steps=5, crowded_registers=4, long_row=4, columns=2, medley=10)
+_MATMULS = dict(shallow_product=7, routed_product=3, block_scaled_product=3)
 WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chip has
-    "tcgen05": dict(_ROWS, tiled_product=15, microscaled_product=8, decoding=9, recurrence=8),
-    "wgmma": dict(_ROWS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=4),
-    "mma": dict(_ROWS, tiled_product=3, decoding=2, bursts=2),
+    "tcgen05": dict(_ROWS, tiled_product=15, microscaled_product=8, decoding=9, recurrence=8, routed_product=1),
+    "wgmma": dict(_ROWS | _MATMULS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=4),
+    "mma": dict(_ROWS, block_scaled_product=4, tiled_product=3, decoding=2, bursts=2),
     "mfma": dict(tiled_product=3, microscaled_product=8, crowded_registers=1),
     "wmma": dict(tiled_product=3, crowded_registers=1),
 }

@@ -1,11 +1,11 @@
 """What norms, quantisers and embeddings do: reduce columns, count under a mask, clamp, rotate, and gather."""
 
-from .products import Products
+from .matmul_loops import MatmulLoops
 from .program import STORED
 from .writer import Index, along, exactly, steps
 
 
-class Norms(Products):
+class Norms(MatmulLoops):
     def columns(self):
         "A reduction down a tile, which leaves each thread several results, perhaps of 16-bit floats."
         shape = self.pick(16, 64, 128), self.pick(32, 64, 256)

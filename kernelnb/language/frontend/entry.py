@@ -18,7 +18,7 @@ from ...ir.core import Block, Kernel, Parameter, Trait, Value
 from ...ir.options import Metadata
 from ..aggregates import replaced, tensors_in
 from ..constants import rebuilt, unwrap
-from .arguments import HostDescriptor, One, PythonFloat, RunTime
+from .arguments import HostDescriptor, Known, PythonFloat, RunTime
 from .source import KernelFunction
 from .statements import inline, run
 from ..memory import make_tensor_descriptor
@@ -40,8 +40,8 @@ def _value_of(argument: Any, floats: list[Value]) -> Any:
         wide = _parameter(float64, argument.parameter)
         floats.append(builder.cast(wide, float32))
         return tensor(floats[-1], wide=wide)
-    if isinstance(argument, One):
-        return tensor(builder.constant(1, argument.type))
+    if isinstance(argument, Known):
+        return tensor(builder.constant(argument.number, argument.type))
     if isinstance(argument, HostDescriptor):
         base, sizes, strides = _value_of((argument.base, argument.sizes, argument.strides), floats)
         descriptor = make_tensor_descriptor(base, sizes, strides, argument.block_shape, argument.padding)

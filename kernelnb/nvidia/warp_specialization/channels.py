@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ...analysis.cost.pressure import bytes_of
-from ...analysis.dominance import Dominance, ancestor_in
+from ...analysis.dominance import Dominance, ancestor_in, enclosing_loop
 from ...analysis.effects import root_of
 from ...ir import machine_ops, ops
 from ...ir.builder import Builder, carry, replace_op, set_next
@@ -162,7 +162,7 @@ def _through_loop(loop: Op, plan: Plan, cursors: Cursors) -> Cursors:
     inside, after = {}, {}
     for pace, cursor in cursors.items():
         inside[pace], after[pace] = (Cursor(*values) for values in zip(*(carry(loop, value) for value in cursor)))
-    for pace, cursor in count_through(loop.regions[0], plan, inside).items():
+    for pace, cursor in count_through(loop.regions[-1], plan, inside).items():
         for argument, value in zip(inside[pace], cursor):
             set_next(argument, value)
     return after
@@ -178,7 +178,7 @@ def count_through(block: Block, plan: Plan, cursors: Cursors) -> Cursors:
     entry = cursors
     for op in block:  # these use other channels than the block itself, so the order does not matter
         if any(plan.get(inner.block) for region in op.regions for inner in region.walk()):
-            cursors = (_through_loop if op.kind is ops.FOR else _through_branch)(op, plan, cursors)
+            cursors = (_through_loop if op.has(Trait.LOOP) else _through_branch)(op, plan, cursors)
     last: dict[Channel, Cursor] = {}
     for delivery, channel in plan[block]:
         build = Builder.before(delivery.loads[0])
@@ -212,7 +212,7 @@ def slots_of(block: Block, kernel: Kernel) -> int:
 def _is_over(earlier: Delivery, later: Delivery, order: Dominance) -> bool:
     "Whether, outside any loop, the last use of one delivery comes before the first load of another."
     load = later.loads[0]
-    return not _loop_around(load.block) and order.comes_before(earlier.users[-1], load)
+    return not enclosing_loop(load) and order.comes_before(earlier.users[-1], load)
 
 
 def open_channels(kernel: Kernel, setup: Builder, producers: int = 1) -> list[Channel]:

@@ -50,11 +50,13 @@ class Obstacles:
 
     def of(self, load: Op) -> str | None:
         around = list(ancestors(load))[1:]
-        needed = backward_slice([*load.operands, *(value for op in around for value in steering(op))])
+        tests = [op.regions[0] for op in around if op.kind is ops.WHILE]
+        control = [value for op in around for value in steering(op)] + [test.terminator.operands[0] for test in tests]
+        needed = backward_slice([*load.operands, *control])
         tiles = [value for value in needed if isinstance(value.type, TileType)]
         read = [op["pointer"] for op in (load, *(value.op for value in needed)) if op and op.kind is ops.LOAD]
         users = [reader for stage in load.result.users for reader in readers(stage.result)]
-        if any(op.kind is ops.WHILE for op in around):
+        if any(ancestor_in(test, load) or self.kernel.chip.has("tcgen05") for test in tests):
             return "it is inside a `while`"
         if any(value.op and has_effect(value.op) for value in needed):
             return "an address or a loop's bound comes from an atomic, which must run only once"
@@ -90,7 +92,7 @@ def producer_warps(loads: list[Op]) -> int:
 
 def _worth_feeding(kernel: Kernel, loads: list[Op]) -> list[Op]:
     "The loads that a producer could make early: for a later iteration, or for the next program of a lone block."
-    if kernel.find(ops.FOR):
+    if kernel.find(ops.FOR, ops.WHILE):
         return [load for load in loads if stages_of(load.block, kernel) > 1]
     alone = kernel.attrs.get("resident") == 1 and kernel.chip.has("wgmma") and kernel.num_warps >= 8
     fits = sum(bytes_of(load.result) for load in loads) <= 0.7 * kernel.chip.shared_bytes

@@ -20,7 +20,7 @@ from ...ir.core import Block, Kernel, Op
 from ...lower.emitter import guarded
 from ...lower.lowering import Lowering, Rules
 from ..instructions import ptx
-from ..machine import PtxLowering
+from ..machine import PtxLowering, cluster_rank
 from ..mma.wgmma import registers_for
 from .channels import open_channels
 from .loads import delivered_loads, has_effect, producer_warps
@@ -121,7 +121,8 @@ def block_threads(kernel: Kernel) -> int:
 
 
 SPECIALISED = Rules()
-_CLUSTER_BARRIER = "barrier.cluster.arrive;\nbarrier.cluster.wait;"
+_OPENING = "fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;"
+_CLOSING = "barrier.cluster.arrive;\nbarrier.cluster.wait;"
 
 
 @SPECIALISED.of(machine_ops.ROLES)
@@ -129,8 +130,10 @@ def lower_roles(low: Lowering, op: Op) -> None:
     assert isinstance(low, PtxLowering)
     code, warps, budget = low.code, low.kernel.num_warps, register_budget(low.kernel)
     warp, labels = low.warp, [code.fresh(name) for name in ("producer", "consumer", "join")]
-    if low.kernel.attrs.get("cluster"):  # neither block may signal the other's barriers before they exist...
-        ptx(code, f"fence.mbarrier_init.release.cluster;\n{_CLUSTER_BARRIER}")
+    paired = low.scalar(op["paired"]) if op.get("paired") else None
+    if paired:  # neither block may signal the other's barriers before they exist...
+        guarded(paired, lambda: ptx(code, _OPENING))
+        low.partner = cluster_rank(low) ^ code.resize(paired, "i32")
     code.do(f"br {code.compare('uge', warp, warps)}, label %{labels[0]}, label %{labels[1]}")
     code.start(labels[0])
     with code.scope():
@@ -149,5 +152,5 @@ def lower_roles(low: Lowering, op: Op) -> None:
     code.do(f"br label %{labels[2]}")
     code.start(labels[2])
     low.barrier_operands = "0"
-    if low.kernel.attrs.get("cluster"):  # ...or after they are gone
-        ptx(code, _CLUSTER_BARRIER)
+    if paired:  # ...or after they are gone
+        guarded(paired, lambda: ptx(code, _CLOSING))
