@@ -205,7 +205,7 @@ class Affine(Formulas):
         return form.offset
 
     def positive_in(self, loop: Op) -> Iterator[Polynomial]:
-        "Quantities that are above zero in the body of `loop`."
+        "Quantities that are above zero in the body of `loop`, and would not be in any later iteration."
         if loop.kind is ops.FOR and (constant_of(loop["step"]) or 0) > 0:
             iteration = self.polynomial(loop.regions[0].arguments[0])
             yield self.polynomial(loop["stop"]) - iteration

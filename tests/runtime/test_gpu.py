@@ -455,6 +455,20 @@ def test_wrappers_are_relayed_and_see_edits(monkeypatch):
         tuner[(1,)](out, 2, A=1)
 
 
+@triton.jit
+def strided(x, out, stride, count):
+    i = tl.arange(0, 4)
+    tl.store(out + i, tl.load(x + i * stride) + count)
+
+
+def test_a_stride_of_zero_has_a_variant_and_a_count_of_zero_has_none():
+    x, out, variants = to_device(np.arange(64, dtype=np.int32)), to_device(np.zeros(4, np.int32)), {}
+    for stride, count in [(0, 0), (16, 0), (1, 0), (16, 16)] * len(REPEATS):
+        variants[stride, count] = strided[(1,)](x, out, stride, count)
+        assert out.numpy().tolist() == [n * stride + count for n in range(4)]
+    assert variants[16, 0] is variants[16, 16] and len(set(variants.values())) == 3
+
+
 def test_constants_and_bounds_on_the_fast_path():
     out, names = to_device(np.zeros(1, np.int32)), ["a", "b", "".join(["b", ""]), "a"]
     assert [settled(report, out, 2, 1, NAME=name) for name in names] == [107, 10107, 10107, 107]

@@ -41,6 +41,15 @@ class Source:
     tree: ast.FunctionDef
     skipped: int  # lines that the parser saw before `lines`
 
+    @functools.cached_property
+    def factors(self) -> set[str]:
+        "The names that the function does nothing with but multiply by, as is usual for strides."
+        nodes = list(ast.walk(self.tree))
+        products = (node for node in nodes if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult))
+        sides = {side for node in products for side in (node.left, node.right)}
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        return {name.id for name in names if name in sides} - {name.id for name in names if name not in sides}
+
     def location(self, node: ast.stmt | ast.expr, caller: Location | None = None) -> Location:
         index = node.lineno - 1 - self.skipped
         return Location(self.file, self.first_line + index, self.lines[index].rstrip(), caller)
