@@ -38,7 +38,7 @@ PASSES = "merge_iterations", "deepen_rings"
 def record(folder, size, tile):
     (M, N, K), options = size, dict(zip(("BM", "BN", "BK", "num_warps", "num_stages"), tile))
     arrays = [torch.empty(shape, dtype=torch.float16) for shape in ((M, K), (K, N), (M, N))]
-    name = f"{'×'.join(map(str, size))} in {'×'.join(map(str, tile[:3]))}, {tile[3]} warps"
+    name = f"{'x'.join(map(str, size))} in {'x'.join(map(str, tile[:3]))}, {tile[3]} warps"
     keep(matmul, folder / f"{name}.matmul", [M // tile[0] * (N // tile[1])], (*arrays, M, N, K, N, 1), options)
 
 
@@ -55,7 +55,7 @@ if __name__ == "__main__":
             record(folder, size, tile)
     found = replay.run(dict.fromkeys(launches(folder), variants), os.cpu_count(), 60)
     rows = [row_for(*item) for item in found.items()]
-    lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-    Path(sys.argv[1]).write_text(f'{{"device": "{torch.cuda.get_device_name()}", "rows": [\n{lines}\n]}}\n', "utf-8")
+    lines = ",\n".join(json.dumps(row) for row in rows)
+    Path(sys.argv[1]).write_text(f'{{"device": "{torch.cuda.get_device_name()}", "rows": [\n{lines}\n]}}\n')
     speeds = [row["triton"] / row["us"] for row in rows]
     print(f"{statistics.geometric_mean(speeds):.3f} of Triton's speed, {min(speeds):.2f} at worst")

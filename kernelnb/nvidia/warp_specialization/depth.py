@@ -54,6 +54,17 @@ def _blocks_with(kernel: Kernel, stages: int, staging: bool) -> int:
     return min(blocks_that_fit(kernel, size + SPARE_BYTES), kernel.attrs["resident"])
 
 
+def _least_stages(kernel: Kernel, given: int) -> int:
+    if given < FEWEST_STAGES:
+        return FEWEST_STAGES if _blocks_with(kernel, FEWEST_STAGES, False) > 1 else given
+    return given if kernel.find(machine_ops.ASYNC_DOT) else min(given, FEWEST_STAGES + 1)
+
+
+def _ends_quickly(kernel: Kernel) -> bool:
+    "Whether the epilogue waits for no load, during which a lone block would leave the tensor cores idle."
+    return all(enclosing_loop(load) for load in kernel.find(ops.LOAD) if load.result.type.shape)
+
+
 @contract(needs=[DOTS_SELECTED], spoils=[PIPELINED])
 def deepen_rings(kernel: Kernel) -> None:
     "Give a plain matmul with a producer more stages, where shared memory has no better use."
@@ -61,12 +72,16 @@ def deepen_rings(kernel: Kernel) -> None:
         return
     given, persists, loads = kernel.attrs["num_stages"], may_persist(kernel), delivered_loads(kernel)
     before = [stages_of(load.block, kernel) for load in loads]
-    least = FEWEST_STAGES if given < FEWEST_STAGES and _blocks_with(kernel, FEWEST_STAGES, False) > 1 else given
+    least = _least_stages(kernel, given)
     blocks = max(min(_blocks_with(kernel, least, False), blocks_wanted(kernel) if persists else 64), 1)
+    if persists and blocks == 2 and _blocks_with(kernel, least, True) == 1 and _ends_quickly(kernel):
+        blocks = 1  # two blocks could not be persistent, and one that is does better
     fitting = [count for count in range(least, MOST_STAGES + 1) if _blocks_with(kernel, count, persists) >= blocks]
     kernel.attrs["num_stages"] = stages = max([least, *fitting])
     if before == [stages_of(load.block, kernel) for load in loads]:
         kernel.attrs["num_stages"] = given
     else:
-        message = f"`num_stages` is {stages} in place of {given}, as there is room; `exact_options=True` keeps it"
+        message = (
+            f"`num_stages` is {stages} in place of {given}, to suit the shared memory; `exact_options=True` keeps it"
+        )
         kernel.remark(loads[0], "plan", message)
