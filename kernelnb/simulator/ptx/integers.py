@@ -157,6 +157,10 @@ def _permute(a: np.ndarray, b: np.ndarray, selector: np.ndarray) -> np.ndarray:
     return np.where(nibbles & 8, picked >> 7, picked).reshape(-1)
 
 
+def _four_from(a: np.ndarray, b: np.ndarray, first: np.ndarray) -> np.ndarray:
+    return _permute(a, b, 0x3210 + 0x1111 * (first & 3))
+
+
 def _lookup3(a: np.ndarray, b: np.ndarray, c: np.ndarray, table: np.ndarray) -> np.ndarray:
     result = np.zeros_like(a)
     for row in range(8):
@@ -204,6 +208,8 @@ _BITS: dict[str, tuple[str, Callable]] = {
 @instruction(*_BITS)
 def _bitwise(op: Op) -> Execute:
     types, function = _BITS[op.name]
+    if op.name == "prmt" and op.take("f4e"):
+        function = _four_from
     return lanewise(op, function, *types.replace("T", op.type()).split(), parts=0)
 
 # %% ../../../nbs/simulator/ptx/04_integers.ipynb #d7fe6d6e

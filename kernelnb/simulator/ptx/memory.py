@@ -128,12 +128,28 @@ def _access(op: Op, address: Address, values: str | list[str]) -> tuple[str | No
     return named.space if isinstance(named, Variable) else space, type, slots
 
 
+def _read_used(warp: PtxWarp, addresses: np.ndarray, size: int, mask: int, unit: int) -> np.ndarray:
+    "As `load`, of only those elements of `unit` bytes whose bits are set in the register `mask`."
+    masks = warp.need(mask, "the mask of a load")[numbers_of(warp.active)]
+    used = masks[:, None] >> np.arange(size // unit, dtype=np.uint32) & 1 == 1
+    if not used.any(1).all():
+        raise ExecutionError("a load of a piece in which no element is used")
+    check_alignment(addresses, size, "load")
+    count_global(warp, addresses, size)
+    data = np.full((*used.shape, unit), 0xFF, np.uint8)
+    data[used] = warp.block.launch.memory.read((addresses[:, None] + np.arange(0, size, unit))[used], unit)
+    return data.reshape(-1, size)
+
+
 @instruction("ld", "ldu")
 def _load(op: Op) -> Execute:
     take_hints(op)
-    results, address = op.operands
+    results, address, *used = op.operands
     (space, type, slots), addresses = _access(op, address, results), op.address(address)
     element, size = dtype_of(type if type[0] == "s" else f"b{bits_of(type)}"), bits_of(type) // 8 * len(slots)
+    if used:
+        mask, unit = op.slot(used[0], "b32"), int(used[1])
+        return lambda warp: warp.unpack(slots, _read_used(warp, addresses(warp), size, mask, unit), None, element)
     return lambda warp: warp.unpack(slots, *load(warp, space, addresses(warp), size), element)
 
 

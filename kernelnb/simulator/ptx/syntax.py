@@ -114,6 +114,7 @@ def _declare_variable(module: Module, scope: ChainMap, space: str, declaration: 
 
 # %% ../../../nbs/simulator/ptx/00_syntax.ipynb #8124d618
 _IGNORED = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/|\.section\s+\.debug\w*\s*\{[^}]*\}', re.S)
+_USED = re.compile(r"; // uses (\S+) of its elements of (\d)")
 _ITEM = re.compile(
     r"""\s*(?: (?P<brace>[{}])
     | (?P<table>[\w$]+\s*:\s*\.branchtargets[^;]*);
@@ -146,7 +147,7 @@ def parse_ptx(text: str) -> Module:
     "Read the one kernel in `text`."
     module, lines, entries = Module(), LineTable(text), 0
     scope: ChainMap = ChainMap()
-    for item in _ITEM.finditer(_IGNORED.sub(lambda found: found[1] or "", text)):
+    for item in _ITEM.finditer(_IGNORED.sub(lambda found: found[1] or "", _USED.sub(r", \1, \2; //", text))):
         match item.lastgroup:
             case "instruction":
                 words, operands = " ".join(item["instruction"].split()), _operands(item["operands"].strip())
