@@ -49,7 +49,7 @@ def _window(program: Program, op: Op, base: Array, *groups: Any) -> Window:
 
 # %% ../../nbs/interpreter/04_accesses.ipynb #836a8e2f
 def _check_width(op: Op, addresses: Array, active: Array, size: int) -> None:
-    width, axis = op.attrs["width"], op.attrs["order"][0]
+    width, axis = op.attrs.get("plain_width", op.attrs["width"]), op.attrs["order"][0]
     runs, on = (np.moveaxis(array, axis, -1).reshape(-1, width) for array in np.broadcast_arrays(addresses, active))
     if (on != on[:, :1]).any():
         raise ExecutionError(f"an access of width {width} whose mask or bounds cut through a vector")

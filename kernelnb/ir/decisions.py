@@ -56,6 +56,13 @@ declare_attributes(
     scatters_warps=(bool, "So do the warps."),
 )
 declare_attributes(ops.LOAD, ops.REDUCE, lazy=(bool, "The tile is loaded and reduced a batch of registers at a time."))
+declare_attributes(
+    ops.LOAD,
+    ops.STORE,
+    piece=(int, "The access moves aligned pieces of so many bytes, and shifts the elements into place."),
+    grain=(int, "If it moves pieces: the bytes to which the start of each run is known to be aligned."),
+    plain_width=(int, "If it moves pieces: the `width` that it would otherwise have."),
+)
 declare_attributes(ops.WINDOW, claimed=(bool, "TMA is to gather or scatter these rows."))
 declare_attributes(
     ops.WINDOW,

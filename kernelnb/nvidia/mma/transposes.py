@@ -50,7 +50,7 @@ def transposing_layout(kernel: Kernel, load: Op, buffer: SharedLayout) -> Layout
         _blocks(buffer, along, run, depth, wide, warps): run
         for run, depth in blocks
         for wide in range(sector, sector + 3)
-        if run + depth <= spare
+        if run + depth <= spare and (run >= 2 or "piece" not in load.attrs)  # pieces need runs of four
     }
     return min(choices, key=lambda layout: _cycles(layout, buffer, along, choices[layout], size, kernel.chip))
 

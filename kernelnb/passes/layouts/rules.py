@@ -64,7 +64,7 @@ class Preferences:
         self.threads = self.warp_size * self.warps
         groups: dict[tuple[Shape, Shape], list[Op]] = {}
         for op in kernel.walk():
-            if "width" in op.attrs:
+            if "width" in op.attrs and not {"piece", "preferred"} <= op.attrs.keys():  # that has a layout of its own
                 groups.setdefault((op["pointer"].type.shape, op.attrs["order"]), []).append(op)
         self.runs = {key: _common_run(accesses) for key, accesses in groups.items()}
 

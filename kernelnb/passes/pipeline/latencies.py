@@ -111,6 +111,8 @@ PREFETCH_REGISTERS = 32
 
 
 def _registers(kernel: Kernel, load: Op) -> float:
+    if "piece" in load.attrs:  # it is shifted in the iteration that loads it, so running further ahead gains nothing
+        return PREFETCH_REGISTERS
     narrowness = 4 / (load.attrs.get("width", 1) * load.result.type.element.bytes)
     return max(registers_for(kernel, load.result) * max(narrowness, 1), 1)
 
@@ -121,7 +123,7 @@ def _latencies(kernel: Kernel, loads: list[Op], graph: Dependences, depth: int) 
     buffered = any(route is not Route.REGISTERS for route in routes.values())
     held = [load for load, route in routes.items() if route is (Route.STAGED if buffered else Route.REGISTERS)]
     affordable = max(int(PREFETCH_REGISTERS / sum(_registers(kernel, load) for load in held)), 1) if held else depth
-    if affordable < depth:
+    if affordable < depth and not any("piece" in load.attrs for load in held):
         message = (
             f"loads that pass through registers run {affordable} ahead, not {depth} iterations, for want of registers"
         )
