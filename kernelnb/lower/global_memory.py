@@ -43,11 +43,11 @@ def count_below(low: Lowering, limit: Value | None, offset: Value, most: int) ->
     return code.resize(code.call(type, "llvm.umin", distance, code.constant(most, type)), "i32")
 
 
-def window_bounds(low: Lowering, window: Op, layout: Layout) -> Callable[[int], Register]:
-    "A function from the flat index of one of this thread's registers to whether it lies within bounds."
+def window_bounds(low: Lowering, window: Op, layout: Layout, but: int | None = None) -> Callable[[int], Register]:
+    "A function from the flat index of one of this thread's registers to whether it is in bounds, `but` for one axis."
     code, shape, tests, reach = low.code, layout.shape, [], math.inf
     for predicate, axes in (("sgt", window.attrs.get("upper", ())), ("sle", window.attrs.get("lower", ()))):
-        for axis in axes:
+        for axis in (axis for axis in axes if axis != but):
             limit = window.group("sizes")[axis] if predicate == "sgt" else None
             count = count_below(low, limit, window.group("offsets")[axis], shape[axis])
             bases = [coordinate(shape, axis, basis) for basis in layout.threads]
@@ -95,9 +95,9 @@ class Run(NamedTuple):
 
 
 def run_width(op: Op, layout: Layout) -> int:
-    return (
-        min(op.attrs["width"], run_length(layout, op.attrs["order"][0])) if layout.shape and "width" in op.attrs else 1
-    )
+    if not layout.shape or "width" not in op.attrs:
+        return 1
+    return min(op.attrs.get("plain_width", op.attrs["width"]), run_length(layout, op.attrs["order"][0]))
 
 
 def spread(low: Lowering, value: Value, layout: Layout) -> dict[int, Register]:

@@ -38,7 +38,9 @@ from .mma.overlap import TURNS, alternate_warpgroups, overlap_dots
 from .mma.sync import MMA, select_mma
 from .mma.transposes import lay_out_transposes
 from .mma.wgmma import NO_UNROLLING, WGMMA, branches_to_hide, select_wgmma
+from .odd_rows import widen_odd_rows
 from .packing import pack_programs
+from .pieces import PIECES
 from .prefetch import PREFETCHES, prefetch_loads
 from .scaled_maxima import scale_maxima
 from .stamps import STAMPS
@@ -125,6 +127,7 @@ PIPELINE: list[Pass | Step] = [
     Step(overlap_dots, when="wgmma"),
     load_rows_at_once,
     prefetch_walks,
+    widen_odd_rows,
     pipeline_loops,
     Step(lower_mmas, when="tcgen05"),
     share_divisors,
@@ -153,7 +156,7 @@ def passes(target: Target) -> list[Pass]:
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
 RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
 RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS | SCALED_MMA | PAIRS | PREFETCHES | ADDRESSES
-RULES |= LONG_ROWS | STAMPS
+RULES |= LONG_ROWS | STAMPS | PIECES
 
 
 def lower(kernel: Kernel) -> str:

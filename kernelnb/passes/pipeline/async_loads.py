@@ -87,6 +87,11 @@ def _no_bulk_copies(rings: Rings, loads: list[Op]) -> None:
     raise IRError("this load is marked `bulk`, and the pipeliner was given no way to copy it", loads[0].location)
 
 
+def _staging_slots(loop: Op, load: Op) -> int:
+    beside_dot = "piece" in load.attrs and any(op.kind is machine.ASYNC_DOT for op in loop.regions[0])
+    return 2 if beside_dot else min(load.attrs["latency"], 2)
+
+
 def _lower_loop(kernel: Kernel, loop: Op, copy_in_bulk: BulkCopier) -> None:
     rings, last = Rings(kernel, loop), loop.attrs["last_stage"]
     loads: dict[Route, list[Op]] = {route: [] for route in Route}
@@ -97,7 +102,7 @@ def _lower_loop(kernel: Kernel, loop: Op, copy_in_bulk: BulkCopier) -> None:
         iterations = "1 iteration" if latency == 1 else f"{latency} iterations"
         kernel.remark(load, "pipeline", f"this load runs {iterations} ahead, {route.value}")
         if route is not Route.REGISTERS:
-            slots = min(latency, 2) if route is Route.STAGED else latency + 1
+            slots = _staging_slots(loop, load) if route is Route.STAGED else latency + 1
             rings.give_ring(load, 1 if latency == loop.attrs.get("slots") == 1 else slots)
     for load in loads[Route.STAGED]:
         load.attrs.setdefault(

@@ -61,7 +61,7 @@ def copy_width(load: Op, layout: SharedLayout) -> int:
     width, moved = 1, 0
     for bit, basis in enumerate(axis_bases(layout.shape, load.attrs["order"][0]) if "order" in load.attrs else ()):
         moved |= basis
-        if width >= load.attrs["width"] or layout.offsets[bit] != basis:
+        if width >= load.attrs.get("plain_width", load.attrs["width"]) or layout.offsets[bit] != basis:
             break
         if any(other & moved for other in layout.offsets[bit + 1 :]):
             break
