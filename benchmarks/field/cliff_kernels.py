@@ -168,3 +168,46 @@ def wide_argmax(source, peaks, places, rows, width, shift, ROWS: tl.constexpr, W
     peak, place = tl.max(x, 1, return_indices=True)
     tl.store(peaks + r, peak, r < rows)
     tl.store(places + r, place, r < rows)
+
+
+@triton.jit
+def odd_product(left, right, out, rows, columns, depth, down, across, WIDTH: tl.constexpr, DEPTH: tl.constexpr):
+    "A matmul whose depth is odd, so that no operand which lies along it can use TMA or `cp.async`."
+    m, n = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None], tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)[None, :]
+    total = tl.zeros((128, WIDTH), tl.int32 if left.dtype.element_ty == tl.int8 else tl.float32)
+    for step in range(0, depth, DEPTH):
+        k = step + tl.arange(0, DEPTH)
+        x = tl.load(left + m * depth + k[None, :], (m < rows) & (k[None, :] < depth), 0)
+        y = tl.load(right + k[:, None] * down + n * across, (n < columns) & (k[:, None] < depth), 0)
+        total = tl.dot(x, y, total, out_dtype=total.dtype)
+    tl.store(out + m * columns + n, total, (m < rows) & (n < columns))
+
+
+@triton.jit
+def odd_gradient(logits, out, width, BLOCK: tl.constexpr):
+    "Two passes over each row of a vocabulary of odd size: its sum of exponentials, then its probabilities."
+    row, top, total = tl.program_id(0) * width, -float("inf"), 0.0
+    for step in range(0, width, BLOCK):
+        at = step + tl.arange(0, BLOCK)
+        x = tl.load(logits + row + at, at < width, -float("inf")).to(tl.float32)
+        higher = tl.maximum(top, tl.max(x))
+        top, total = higher, total * tl.exp(top - higher) + tl.sum(tl.exp(x - higher))
+    for step in range(0, width, BLOCK):
+        at = step + tl.arange(0, BLOCK)
+        x = tl.load(logits + row + at, at < width).to(tl.float32)
+        tl.store(out + row + at, tl.exp(x - top) / total, at < width)
+
+
+@triton.jit
+def odd_copy(source, out, width, BLOCK: tl.constexpr):
+    "Rows of odd length are cast."
+    row, at = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + row * width + at, tl.load(source + row * width + at, at < width), at < width)
+
+
+@triton.jit
+def stencil(source, out, BLOCK: tl.constexpr):
+    "Each element is added to the next three."
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    here = source + at
+    tl.store(out + at, tl.load(here) + tl.load(here + 1) + tl.load(here + 2) + tl.load(here + 3))

@@ -113,6 +113,31 @@ def wide_argmax(**options):
     yield launcher("wide_argmax", (rows // 8,), inputs, outputs, rows, width, 3, 8, width, num_warps=8, **options)
 
 
+def odd_product(dtype, turned):
+    (n, depth), is_int = size((4096, 2001), (128, 131)), dtype is torch.int8
+    left, right = ((normal(n, depth) * (16 if is_int else 1)).to(dtype) for _ in "ab")
+    right, tile = right.T if turned else right.T.contiguous(), (128, 128) if is_int else (256, 64)
+    outputs, grid = [zeros(n, n, dtype=torch.int32 if is_int else dtype)], (n // 128, -(-n // tile[0]))
+    yield launcher("odd_product", grid, [left, right], outputs, n, n, depth, *right.stride(), *tile, num_warps=8)
+
+
+def odd_gradient():
+    rows, width = size((1024, 50257), (2, 5001))
+    inputs, outputs = [normal(rows, width, dtype=BF16)], [zeros(rows, width, dtype=BF16)]
+    yield launcher("odd_gradient", (rows,), inputs, outputs, width, 4096, num_warps=8)
+
+
+def odd_copy(source, target):
+    rows, width = size((1024, 50257), (2, 3001))
+    inputs, outputs = [(normal(rows, width) * 16).to(source)], [zeros(rows, width, dtype=target)]
+    yield launcher("odd_copy", (-(-width // 2048), rows), inputs, outputs, width, 2048)
+
+
+def stencil():
+    n = size(2**25, 4096)
+    yield launcher("stencil", (n // 2048,), [normal(n + 3, dtype=BF16)], [zeros(n, dtype=BF16)], 2048)
+
+
 job = functools.partial
 JOBS = {
     "cliff-sine": job(wave, F32, 1024, False),
@@ -129,4 +154,11 @@ JOBS = {
     "cliff-row-walk": row_walk,
     "cliff-wide-argmax": wide_argmax,
     "cliff-wide-argmax-255-registers": job(wide_argmax, maxnreg=255),
+    "cliff-odd-product": job(odd_product, BF16, True),
+    "cliff-odd-product-one-operand": job(odd_product, BF16, False),
+    "cliff-odd-product-int8": job(odd_product, torch.int8, True),
+    "cliff-odd-gradient": odd_gradient,
+    "cliff-odd-copy": job(odd_copy, BF16, BF16),
+    "cliff-odd-copy-from-int8": job(odd_copy, torch.int8, BF16),
+    "cliff-stencil": stencil,
 }

@@ -3,12 +3,13 @@
 import contextlib
 from collections import Counter
 
-from .norms import Norms
+from .odd_rows import OddRows
 from .program import STORED, Array
 from .writer import Index, exactly, steps
 
 _ROWS = dict(whole_row=4, short_row=4, large_steps=5, crowded_registers=4, long_row=4, columns=2, medley=10)
 _MATMULS = dict(shallow_product=7, routed_product=3, block_scaled_product=3)
+_ROWS |= dict(odd_rows=4, odd_product=2)
 WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chip has
     "tcgen05": dict(_ROWS, tiled_product=15, microscaled_product=8, decoding=9, recurrence=8, routed_product=1),
     "wgmma": dict(_ROWS | _MATMULS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=4),
@@ -18,7 +19,7 @@ WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chi
 }
 
 
-class Idioms(Norms):
+class Idioms(OddRows):
     "Each is a whole kernel, or the end of one. Its sums stay far below 2**24."
 
     def whole_idiom(self):
