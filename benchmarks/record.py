@@ -3,7 +3,7 @@
     python -m benchmarks.record FOLDER benchmarks/field/further.py --sources SOURCES
 
 The libraries are told that they have an H100, and get arrays in the host's memory. Nothing can be tuned here,
-so a tuned kernel is kept once for each of up to eight of its configurations, as JOB@0, JOB@1 and so on.
+so a tuned kernel is kept once for each of up to `--configs` of its configurations, as JOB@0, JOB@1 and so on.
 """
 
 import argparse
@@ -24,13 +24,13 @@ from triton.backends.compiler import GPUTarget
 
 from benchmarks.capture import keep
 
-MOST_CONFIGS, SHARED, SMS = 8, 232448, 132
+SHARED, SMS = 232448, 132
 H100 = SimpleNamespace(name="NVIDIA H100 80GB HBM3", major=9, minor=0, total_memory=80 << 30, L2_cache_size=50 << 20)
 vars(H100).update(multi_processor_count=SMS, max_threads_per_multi_processor=2048, warp_size=32)
 vars(H100).update(regs_per_multiprocessor=65536, shared_memory_per_block_optin=SHARED)
 CUDA = dict(get_device_properties=H100, get_device_capability=(9, 0), get_device_name=H100.name, is_available=True)
 CUDA |= dict(device_count=1, current_device=0, is_bf16_supported=True, is_current_stream_capturing=False)
-ABSENT = ("sglang", "sgl_kernel", "unsloth", "unsloth_zoo", "sqlalchemy", "transformers")
+ABSENT = ("sglang", "sgl_kernel", "unsloth", "unsloth_zoo", "sqlalchemy", "transformers", "pandas")
 
 
 class StandIn(ModuleType):
@@ -41,11 +41,14 @@ class StandIn(ModuleType):
             raise AttributeError(name)
         if name.startswith(("is_", "cpu_has")):
             return lambda *_: name in ("is_cuda", "is_sm90_supported", "is_arch_support_pdl")
+        if name == "cached_triton_kernel":
+            return lambda _: lambda kernel: kernel
         if name == "register_custom_op":
             return lambda function=None, **_: function or (lambda function: function)
         answers = dict(get_device_core_count=SMS, get_device_name=H100.name, get_moe_padding_size=0)
         known = dict(DEVICE_TYPE="cuda", DEVICE_TYPE_TORCH="cuda", DEVICE_COUNT=1)
         known |= dict(Version=torch.torch_version.TorchVersion, next_power_of_2=triton.next_power_of_2)
+        known |= dict(csgmv_segment_grid_size=lambda batch, **_: batch.num_segments)
         return known.get(name) or MagicMock(name=name, **dict(return_value=answers[name]) if name in answers else {})
 
 
@@ -89,7 +92,7 @@ def pretend_to_have_a_gpu():
     sys.meta_path.insert(0, StandIns())
 
 
-def record_in(folder, state):
+def record_in(folder, state, most_configs):
     def launch(self, *args, grid, warmup=False, **kwargs):
         keep(self, folder / f"{state.job}{state.candidate}.{self.__name__}", grid, args, kwargs)
         state.kept += 1
@@ -97,7 +100,7 @@ def record_in(folder, state):
     def tune(self, *args, **kwargs):
         self.nargs = dict(zip(self.arg_names, args))
         configs = list(self.prune_configs(kwargs))
-        count = min(len(configs), MOST_CONFIGS)
+        count = min(len(configs), most_configs)
         for index in range(count):
             state.candidate, self.best_config = (
                 f"@{index}",
@@ -122,11 +125,12 @@ def main():
     parser.add_argument("jobs")
     parser.add_argument("--sources", required=True)
     parser.add_argument("--only", nargs="+", default=[""])
+    parser.add_argument("--configs", type=int, default=8)
     args, state = parser.parse_args(), SimpleNamespace()
     args.folder.mkdir(parents=True, exist_ok=True)
     sys.path[:0] = args.sources, str(Path(args.jobs).parent)
     pretend_to_have_a_gpu()
-    record_in(args.folder, state)
+    record_in(args.folder, state, args.configs)
     for name, job in runpy.run_path(args.jobs)["JOBS"].items():
         if any(text in name for text in args.only):
             state.job, state.candidate, state.kept = name, "", 0

@@ -60,6 +60,11 @@ def both_ways(function, *arguments):
     function.backward(kept, *map(torch.empty_like, results if isinstance(results, tuple) else [results]))
 
 
+def sized(calls):
+    sizes = dict(large=8192, small=1024)
+    return {f"{name}-{size}": functools.partial(call, n) for name, call in calls.items() for size, n in sizes.items()}
+
+
 def gems(path):
     "FlagGems' launch cache and tuner need a GPU and a database, so Triton's own take their place."
     if "flag_gems.utils.libentry" not in sys.modules:
@@ -242,8 +247,4 @@ CALLS = {
     ),
     "liger-sinkhorn": sinkhorn,
 }
-JOBS = {
-    f"{name}-{size}": functools.partial(call, n)
-    for name, call in CALLS.items()
-    for size, n in (("large", 8192), ("small", 1024))
-}
+JOBS = sized(CALLS)
