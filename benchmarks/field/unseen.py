@@ -81,8 +81,9 @@ def gptq(n):
 
 
 def split_k(n):
-    operands = data(16, 7168), data(n, 7168), singles(4, 16, n)
-    sglang("gemm.bf16_splitk_gemm:bf16_splitk_gemm_partials")(*operands, block_n=64, block_k=128, split_k=4)
+    "The host code passes an option for AMD, which Triton refuses on NVIDIA."
+    multiply = sglang("gemm.bf16_splitk_gemm:_dense_partial")[n // 64, 1, 4]
+    multiply(data(16, 7168), data(n, 7168), singles(4, 16, n), 16, n, 7168, 16, 64, 128, 4, ".cg", num_stages=2)
 
 
 def channel_fp8(n):
@@ -96,7 +97,9 @@ def expert_gate(n):
 
 
 def hqq(n):
-    operands = data(n // 16, 4096, dtype=F16), data(2048, 4096, dtype=U8), *(data(32, 4096, dtype=F16) for _ in "sz")
+    "The kernel reads past its last row of scales, and tells the compiler that the tokens fill whole tiles."
+    scales = [data(33, 4096, dtype=F16)[:32] for _ in "sz"]
+    operands = data(max(n // 16, 128), 4096, dtype=F16), data(2048, 4096, dtype=U8), *scales
     ao("prototype.hqq.mixed_mm:triton_mixed_mm")(*operands, 128)
 
 
@@ -141,8 +144,9 @@ def sink_attention(n):
 
 
 def group_norm(n):
-    x, weight, sizes = data(n // 256, 320, 32, 32), data(320), (n // 256, 320, 1024, 32)
-    _, mean, scale = gems("ops.groupnorm:group_norm")(x, weight, data(320), *sizes)
+    "Unless a group's size is a power of two, these kernels write over the next group."
+    x, weight, sizes = data(n // 256, 256, 32, 32), data(256), (n // 256, 256, 1024, 32)
+    _, mean, scale = gems("ops.groupnorm:group_norm")(x, weight, data(256), *sizes)
     gems("ops.groupnorm:group_norm_backward")(torch.empty_like(x), x, mean, scale, weight, *sizes, [True] * 3)
 
 
