@@ -232,7 +232,8 @@ def sinh(x: Tile) -> Tile:
 def tanh(x: Tile) -> Tile:
     size, square = tl.abs(x), x * x
     near = fma(size * square, polynomial(square, _tanh_rest, 0, 0.4, slack=2), size)
-    return with_sign(cases(1 - 2 * (1 / (quick_exp(2 * size) + 1)), (square < 0.4, near)), x)
+    growth = tl.fast_exp2(size * (2 * float(LOG2_E))) if x.dtype is float32 else exp(2 * size)
+    return with_sign(cases(1 - 2 * (1 / (growth + 1)), (square < 0.4, near)), x)
 
 
 def _log_of_sum(excess: Tile, size: Tile) -> Tile:

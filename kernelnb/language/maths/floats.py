@@ -111,7 +111,8 @@ def bits_of(x: Tile) -> Tile:
 
 def with_sign(size: Tile, x: Tile) -> Tile:
     "The magnitude of `size` with the sign of `x`."
-    return (bits_of(tl.abs(size)) | (bits_of(x) ^ bits_of(tl.abs(x)))).to(x.dtype, bitcast=True)
+    magnitude = 2 ** (x.dtype.primitive_bitwidth - 1) - 1
+    return (bits_of(size) & magnitude | bits_of(x) & ~magnitude).to(x.dtype, bitcast=True)
 
 
 def is_ordinary(x: Tile) -> Tile:
