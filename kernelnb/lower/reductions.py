@@ -21,7 +21,7 @@ from .conversions import exchange, pick, shuffled
 from .emitter import Register, elements, skippable, vector
 from .lowering import Lowering, Rules, Tile, bit_is_set, linear, literal
 from .ties import NOTHING, Known, settled_ties
-from ..passes.memory.scratch import combining_layout, exchanges
+from ..passes.memory.scratch import across_warps, combining_layout, exchanges
 
 # %% ../../nbs/lower/08_reductions.ipynb #77cc72a4
 Partials = dict[int, Tile]  # by flat index: one register from each of the op's tiles
@@ -151,6 +151,14 @@ def _scatter(low: Lowering, op: Op, partials: Partials, bit: int, basis: int) ->
     return result
 
 
+def _over_warps(low: Lowering, op: Op, partials: Partials, bases: Bases) -> Partials:
+    partials, pair = _over_registers(low, op, _across_warps(low, op, partials), bases), across_warps(op)
+    for bit, basis in enumerate(pair[1].lanes if pair else ()):
+        if basis in bases:
+            partials = {flat: combine(low, op, own, _from_lane(low, own, bit)) for flat, own in partials.items()}
+    return partials
+
+
 @REDUCTIONS.of(ops.REDUCE)
 def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     layout, axis = op.operands[0].type.layout, op.attrs["axis"]
@@ -169,7 +177,7 @@ def lower_reduce(low: Lowering, op: Op) -> Sequence[Tile]:
     lanes = [bit for bit, basis in enumerate(after) if basis in bases]
     partials = {flat: _over_lanes(low, op, items, lanes) for flat, items in partials.items()}
     if "scratch" in op.attrs:
-        partials = _over_registers(low, op, _across_warps(low, op, partials), bases)
+        partials = _over_warps(low, op, partials, bases)
     step, size = axis_step(layout.shape, axis), layout.shape[axis]
     flats = table(getattr(op.results[0].type.layout, "registers", ()))
     return [list(tile) for tile in zip(*(partials[flat // step * step * size + flat % step] for flat in flats))]
