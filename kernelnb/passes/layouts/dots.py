@@ -86,10 +86,20 @@ def stage_operand(dot: Op, name: str) -> None:
 LARGEST_INGREDIENT = 32 * 1024  # bytes; a larger tile can still be converted, in rounds
 
 
+def _steers_a_load(load: Op) -> bool:
+    "Whether another load's address or mask is made from what `load` gives."
+
+    def onwards(value: Value) -> list[Value]:
+        passing = (user for user in value.users if user.has(Trait.ELEMENTWISE) or user.has(Trait.REARRANGES))
+        return [result for user in passing for result in user.results]
+
+    return any(user.kind is ops.LOAD for value in reachable([load.result], onwards) for user in value.users)
+
+
 def _is_worth_staging(kernel: Kernel, load: Op) -> bool:
     count = math.prod(load.result.type.shape)
     short = count <= kernel.num_warps * kernel.chip.warp_size and not any(op.has(Trait.LOOP) for op in ancestors(load))
-    return not short and count * load.result.type.element.bytes <= LARGEST_INGREDIENT
+    return not short and count * load.result.type.element.bytes <= LARGEST_INGREDIENT and not _steers_a_load(load)
 
 
 def stage_ingredients(kernel: Kernel, dot: Op, name: str) -> None:
