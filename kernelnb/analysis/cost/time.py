@@ -177,7 +177,9 @@ class Model:
         staged, size = op in self.staged, bytes_moved(op)
         regular = bool(op["pointer"].defined_by(ops.WINDOW)) and not op.get("mask") and self.chip.has("bulk_copy")
         reused = (staged and part.repeats >= 8) or size < 128
-        return transfer(op, team, staged, reused, staged and regular and tma_pays(size, team.warps, False))
+        work = transfer(op, team, staged, reused, staged and regular and tma_pays(size, team.warps, False))
+        is_scattered = op.attrs.get("width") == 1 and op["pointer"] in self.data and not staged
+        return work._replace(shared=math.prod(op["pointer"].type.shape)) if is_scattered else work
 
     def _work(self, part: Part, team: Team) -> Work:
         return total([self.work_of(op, part, team) for op in part.ops])
