@@ -147,7 +147,8 @@ def _use_scratch(program: Program, op: Op) -> None:
 
 
 BEFORE["scratch"] = _use_scratch
-RULES[machine.FENCE_ASYNC] = RULES[machine.PREFETCH] = lambda program, op, *operands: None
+for kind in machine.FENCE_ASYNC, machine.PREFETCH, machine.ISSUE_FENCE:
+    RULES[kind] = lambda program, op, *operands: None
 RULES[machine.PERMUTE_BUFFER] = lambda program, op, buffer: Buffer(
     buffer.cells, tuple(buffer.order[axis] for axis in op.attrs["order"])
 )

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['CONVERT', 'ALLOCATE', 'FREE', 'TO_SHARED', 'SLOT', 'PERMUTE_BUFFER', 'LOAD_BUFFER', 'STORE_BUFFER', 'SLICED_DOT',
-           'ASYNC_COPY', 'COMMIT', 'WAIT_COPIES', 'PREFETCH', 'INIT_BARRIERS', 'INVALIDATE_BARRIERS', 'EXPECT_BYTES',
-           'ARRIVE', 'WAIT_BARRIER', 'BULK_LOAD', 'BULK_STORE', 'WAIT_BULK_STORES', 'FENCE_ASYNC', 'ASYNC_DOT',
-           'WAIT_DOTS', 'ROLES', 'TAKE_TURN', 'PASS_TURN', 'BLOCK_ID', 'NUM_BLOCKS', 'GATHER_BLOCKS', 'buffer_type',
-           'barrier_ring']
+           'ASYNC_COPY', 'COMMIT', 'WAIT_COPIES', 'PREFETCH', 'ISSUE_FENCE', 'INIT_BARRIERS', 'INVALIDATE_BARRIERS',
+           'EXPECT_BYTES', 'ARRIVE', 'WAIT_BARRIER', 'BULK_LOAD', 'BULK_STORE', 'WAIT_BULK_STORES', 'FENCE_ASYNC',
+           'ASYNC_DOT', 'WAIT_DOTS', 'ROLES', 'TAKE_TURN', 'PASS_TURN', 'BLOCK_ID', 'NUM_BLOCKS', 'GATHER_BLOCKS',
+           'buffer_type', 'barrier_ring']
 
 # %% ../../nbs/ir/03_machine_ops.ipynb #7c1b6371
 from collections.abc import Sequence
@@ -117,6 +117,7 @@ WAIT_COPIES = declare(
     "wait_copies tokens* buffers*", no_results, Trait.OBSERVABLE, Trait.SPECULATIVE, writes=("buffers",)
 )
 PREFETCH = declare("prefetch pointer mask?", no_results, predicate="mask", doc="Asks the cache for a window's data.")
+ISSUE_FENCE = declare("issue_fence", no_results, Trait.OBSERVABLE, doc="The assembler is to move no load past this.")
 declare_attributes(ASYNC_COPY, **ACCESS_ATTRIBUTES)
 declare_attributes(WAIT_COPIES, pending=(int, "The most groups that may still be unfinished."))
 

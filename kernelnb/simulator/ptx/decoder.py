@@ -234,7 +234,7 @@ def _trap(op: Op) -> Execute:
     return execute
 
 
-@instruction("nanosleep", "prefetch", "griddepcontrol", "cp.async.bulk.prefetch")
+@instruction("nanosleep", "pmevent", "prefetch", "griddepcontrol", "cp.async.bulk.prefetch")
 def _hint(op: Op) -> Execute:
     op.modifiers.clear()
     return lambda warp: None
