@@ -16,6 +16,7 @@ from ..lower.control import lower_module
 from ..lower.dots import COMMON_RULES
 from ..lower.lowering import Rules
 from .async_copies import ASYNC_COPIES
+from .batches import BATCHES, batch_loads
 from .blackwell.accumulators import place_accumulators
 from .blackwell.block_scaling import claim_scaled_dots
 from .blackwell.footprint import count_slots, reread_operands
@@ -57,6 +58,7 @@ from .warp_specialization.loads import choose_deliveries
 from .warp_specialization.partition import SPECIALISED, block_threads, register_budget, specialise_warps
 from .warp_specialization.persistence import schedule_programs
 from ..passes.access.early_loads import gather_loads
+from ..passes.access.single_blocks import straighten_loops
 from ..passes.access.streaming import stream_reductions
 from ..passes.access.trimming import trim_rows
 from ..passes.common import CLOSING, LAYOUTS, OPENING, SHAPES
@@ -99,6 +101,7 @@ PIPELINE: list[Pass | Step] = [
     Step(claim_row_copies, when="tcgen05"),
     *OPENING,
     trim_rows,
+    straighten_loops,
     skip_full_masks,
     scale_maxima,
     combine_scales,
@@ -135,6 +138,7 @@ PIPELINE: list[Pass | Step] = [
     scatter_reductions,
     gather_loads,
     stream_reductions,
+    batch_loads,
     prefer_occupancy,
     Step(start_copies_early, when=lacks_tcgen05),
     Step(group_bulk_stores, when="bulk_copy"),
@@ -156,7 +160,7 @@ def passes(target: Target) -> list[Pass]:
 # %% ../../nbs/nvidia/20_backend.ipynb #e65595e0
 RULES = Rules(COMMON_RULES | BASICS | DIVISION | MMA | WGMMA | ASYNC_COPIES | BULK_COPIES | SPECIALISED | TURNS)
 RULES |= TENSOR_MEMORY | ROW_COPIES | DEPENDENT_LAUNCH | VECTOR_ATOMICS | SCALED_MMA | PAIRS | PREFETCHES | ADDRESSES
-RULES |= LONG_ROWS | STAMPS | PIECES
+RULES |= LONG_ROWS | STAMPS | BATCHES | PIECES
 
 
 def lower(kernel: Kernel) -> str:
