@@ -84,3 +84,21 @@ class Norms(MatmulLoops):
         self.reach(name := self.array(dtype, False), offsets.high)
         mask = self.pick("", f", mask=({index} < {self.number(5)})[None, :], other=1")
         self.keep(self.let(f"tl.load({name} + {offsets}{mask})", (1, size), dtype))
+
+    def row_in_blocks(self):
+        "Passes over a row of any number of blocks. A pass may store, perhaps over what its next iteration loads."
+        size, _ = self.pick(128, 512, 1024), self.plain_kernel(self.pick(1, 2))
+        blocks, dtype = self.pick(1, 1, 2, 4, 5, 9), self.pick("float16", "float32", "int32")
+        length, total = self.argument(blocks * size - self.pick(0, 16, 16, 48, 3)), self.total((size,))
+        source, out = self.array(dtype, self.chance(0.3)), self.array(dtype, True)
+        loop, scale = self.pick((f"0, {length}, {size}", 1), (f"({length} + {size - 1}) // {size}", size))
+        for name in source, out:
+            self.reach(name, (blocks + 1) * size)
+        for _ in range(self.pick(1, 2, 3)):
+            with self.block(f"for {(index := self.fresh('i'))} in range({loop}):", blocks):
+                mask = f"mask={(at := f'{index} * {scale} + {steps(size)}')} < {length}"
+                row = self.let(f"tl.load({source} + {at}, {mask}, other={self.pick(0, 2)})", (size,), dtype)
+                self.emit(f"{total} += {self.pick(row, row, f'tl.max({row}, 0)')}")
+                if self.chance(0.4):
+                    self.emit(f"tl.store({out} + {self.pick(0, 0, 16, size)} + {at}, -{row}, {mask})")
+        self.keep(total)
