@@ -5663,8 +5663,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'kernelnb.passes.planning._toll': ('passes/planning.html#_toll', 'kernelnb/passes/planning.py'),
                                           'kernelnb.passes.planning._warp_choices': ( 'passes/planning.html#_warp_choices',
                                                                                       'kernelnb/passes/planning.py'),
-                                          'kernelnb.passes.planning._with_spare_stage': ( 'passes/planning.html#_with_spare_stage',
-                                                                                          'kernelnb/passes/planning.py'),
                                           'kernelnb.passes.planning.best_plan': ( 'passes/planning.html#best_plan',
                                                                                   'kernelnb/passes/planning.py'),
                                           'kernelnb.passes.planning.choose_plan': ( 'passes/planning.html#choose_plan',
