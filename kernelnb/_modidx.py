@@ -5012,6 +5012,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'kernelnb/passes/layouts/cuts.py')},
             'kernelnb.passes.layouts.dots': { 'kernelnb.passes.layouts.dots._as_buffer': ( 'passes/layouts/dots.html#_as_buffer',
                                                                                            'kernelnb/passes/layouts/dots.py'),
+                                              'kernelnb.passes.layouts.dots._as_loaded': ( 'passes/layouts/dots.html#_as_loaded',
+                                                                                           'kernelnb/passes/layouts/dots.py'),
                                               'kernelnb.passes.layouts.dots._is_worth_staging': ( 'passes/layouts/dots.html#_is_worth_staging',
                                                                                                   'kernelnb/passes/layouts/dots.py'),
                                               'kernelnb.passes.layouts.dots._steers_a_load': ( 'passes/layouts/dots.html#_steers_a_load',

@@ -44,7 +44,9 @@ def _is_plain_matmul(kernel: Kernel) -> bool:
     others = {loop for op in kernel.find(ops.LOAD) if (loop := op.parent) and loop.kind is ops.FOR} - fed
     inner = [loop for loop in others if not any(op.kind is ops.FOR for op in loop.regions[0].walk())]
     only_these = all("num_stages" in loop.attrs for loop in inner)
-    return bool(dots and fed) and only_these and all(map(only_accumulates, dots))
+    staged = [op["value"].op for loop in fed if loop for op in loop.regions[0] if op.kind is machine_ops.TO_SHARED]
+    is_all_fed = all(load and load.attrs.get("delivered") for load in staged)
+    return bool(dots and fed) and only_these and is_all_fed and all(map(only_accumulates, dots))
 
 
 def _blocks_with(kernel: Kernel, stages: int, staging: bool) -> int:

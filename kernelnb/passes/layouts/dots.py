@@ -50,12 +50,19 @@ def pad_depth(dot: Op, depth: int) -> None:
         dot.attrs.pop("used_k", None)  # the zeros are now between the steps, and not after them
 
 # %% ../../../nbs/passes/layouts/00_dots.ipynb #20e5c427
+def _as_loaded(value: Value) -> Value:
+    "The load that `value` reads back from shared memory, if another dot has staged it there; or else `value`."
+    read = value.defined_by(machine_ops.LOAD_BUFFER)
+    stage = read and read["buffer"].defined_by(machine_ops.TO_SHARED)
+    return stage["value"] if stage and stage["value"].defined_by(ops.LOAD) else value
+
+
 def behind_permutes(value: Value) -> tuple[Value, Shape]:
     "The value that `value` is a permutation of, and the order of axes that leads from it."
     order = tuple(range(len(value.type.shape)))
     while permute := value.defined_by(ops.PERMUTE):
         value, order = permute["value"], tuple(permute.attrs["order"][axis] for axis in order)
-    return value, order
+    return _as_loaded(value), order
 
 
 def memory_order(value: Value) -> Shape | None:
