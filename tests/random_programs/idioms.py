@@ -12,7 +12,14 @@ _MATMULS = dict(shallow_product=7, routed_product=3, block_scaled_product=3)
 _ROWS |= dict(odd_rows=4, odd_product=2)
 WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chip has
     "tcgen05": dict(
-        _ROWS, tiled_product=15, microscaled_product=8, decoding=9, recurrence=8, routed_product=1, row_in_blocks=6
+        _ROWS,
+        tiled_product=15,
+        microscaled_product=8,
+        decoding=9,
+        recurrence=8,
+        routed_product=1,
+        block_scaled_product=2,
+        row_in_blocks=6,
     ),
     "wgmma": dict(_ROWS | _MATMULS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=4, row_in_blocks=6),
     "mma": dict(_ROWS, block_scaled_product=4, row_in_blocks=6, tiled_product=3, decoding=2, bursts=2),
