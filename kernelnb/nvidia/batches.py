@@ -70,6 +70,14 @@ def _copies(kernel: Kernel, loop: Op) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
+def _batch(loop: Op, copies: int) -> None:
+    "The iterations that are left over go in a batch of half the size, so that a loop of two waits only once."
+    following = loop.next
+    _loads_first(unroll(loop, copies).regions[0])
+    if copies > 2 and following and following.previous:
+        _batch(following.previous, copies // 2)
+
+
 @contract(needs=[LAID_OUT], spoils=[ALLOCATED])
 def batch_loads(kernel: Kernel) -> None:
     "Unroll the loops that wait for a few small loads, and make the loads of all the copies first."
@@ -80,7 +88,7 @@ def batch_loads(kernel: Kernel) -> None:
     chosen = {loop: n for loop in loops if _may_batch(loop, aliases) and (n := _copies(kernel, loop)) > 1}
     for loop, copies in chosen.items():
         kernel.remark(loop, "pipeline", f"the loads of {copies} iterations are made together")
-        _loads_first(unroll(loop, copies).regions[0])
+        _batch(loop, copies)
     if chosen:
         simplify(kernel)
 

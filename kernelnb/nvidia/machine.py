@@ -86,6 +86,7 @@ class PtxLowering(Lowering):
         self.barrier_operands = "0"  # which hardware barrier, and for how many threads if not all
         self.place: Register | None = None  # along the grid's first axis, if that is not the block's
         self.partner: Register | None = None  # the block of the cluster that is also told when a slot is free
+        self.held: dict[Op, Tile] = {}  # the registers from which each asynchronous dot reads its operand A
         self.hidden_branches: Collection[Op] = ()  # those whose conditions the assembler must not be able to work out
         if "packed" in kernel.attrs:
             _become_program(self, kernel.attrs["packed"])

@@ -8,7 +8,7 @@ from .program import STORED, Array
 from .writer import Index, exactly, steps
 
 _ROWS = dict(whole_row=4, short_row=4, large_steps=5, crowded_registers=4, long_row=4, columns=2, medley=10)
-_MATMULS = dict(shallow_product=7, routed_product=3, block_scaled_product=3)
+_MATMULS = dict(shallow_product=7, routed_product=3, block_scaled_product=4)
 _ROWS |= dict(odd_rows=4, odd_product=2)
 WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chip has
     "tcgen05": dict(
@@ -21,7 +21,7 @@ WHOLE_KERNELS = {  # of each hundred programs, by the first feature that the chi
         block_scaled_product=2,
         row_in_blocks=6,
     ),
-    "wgmma": dict(_ROWS | _MATMULS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=4, row_in_blocks=6),
+    "wgmma": dict(_ROWS | _MATMULS, tiled_product=11, two_warpgroups=8, bursts=7, recurrence=6, row_in_blocks=6),
     "mma": dict(_ROWS, block_scaled_product=4, row_in_blocks=6, tiled_product=3, decoding=2, bursts=2),
     "mfma": dict(tiled_product=3, microscaled_product=8, crowded_registers=1),
     "wmma": dict(tiled_product=3, crowded_registers=1),

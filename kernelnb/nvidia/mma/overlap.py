@@ -42,14 +42,17 @@ def _protocol(dot: Op, loop: Op, work: list[Op]) -> set[Op]:
     "The waits that only `dot` needs, and the arrivals that must follow it."
     rings = {root_of(value) for value in dot.operands if is_buffer(value)}
     signals = [op for op in work if op.get("barrier") and not rings.isdisjoint(map(root_of, op.group("buffers")))]
-    is_shared = any(op.kind is not machine_ops.ARRIVE and op.next is not dot for op in signals)
+    others = [op for op in work if op not in (dot, dot.next, *signals) and not op.has(Trait.VIEW)]
+    read = {root_of(value) for op in others for value in uses_of(op) if is_buffer(value)}
+    own = {op for op in signals if op.next is dot and read.isdisjoint(map(root_of, op.group("buffers")))}
+    is_shared = any(op.kind is not machine_ops.ARRIVE and op not in own for op in signals)
     least = 3 if is_shared else 2  # a slot that the head reads too is held for two iterations
     need(
         signals and not any(is_inside(ring, loop) for ring in rings),
         "its last dot's operands are not a producer's",
     )
     need(all((getattr(ring.type, "slots", 1) or 1) >= least for ring in rings), f"that would take {least} stages")
-    return {op for op in signals if op.kind is machine_ops.ARRIVE or op.next is dot}
+    return {op for op in signals if op.kind is machine_ops.ARRIVE or op in own}
 
 
 def split_iteration(loop: Op) -> Rotation:

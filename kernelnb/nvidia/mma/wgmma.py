@@ -9,8 +9,9 @@ __all__ = ['TO_PAIRED', 'FROM_PAIRED', 'WGMMA', 'NO_UNROLLING', 'wgmma', 'regist
 
 # %% ../../../nbs/nvidia/mma/01_wgmma.ipynb #da90dd20
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 from ...analysis.dominance import ancestors, enclosing_loop
 from ...analysis.effects import constant_trip_count
@@ -275,6 +276,7 @@ def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
             for k, _, row, _ in steps
         }
         left = {key: _pinned(low, "", words) for key, words in left.items()}
+        cast(PtxLowering, low).held[op] = [word for words in left.values() for word in words]
     keep = low.scalar(op["use_accumulator"]) if op.get("use_accumulator") else low.true
     for corner, words in sums.items():
         sums[corner] = (
@@ -295,8 +297,18 @@ def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     return [in_order(layout, held)]
 
 
+def _awaited(wait: Op) -> Iterator[Op]:
+    "The dots of its own block that `wait` is for, with those whose sums they took over."
+    for value in wait.group("values"):
+        while (dot := value.defined_by(machine_ops.ASYNC_DOT)) and dot.block is wait.block:
+            yield dot
+            value = dot["accumulator"]
+
+
 @WGMMA.of(machine_ops.WAIT_DOTS)
 def lower_wait_dots(low: Lowering, op: Op) -> Sequence[Tile]:
     tiles = [low[value] for value in op.group("values")]
     ptx(low.code, f"wgmma.wait_group.sync.aligned {op.attrs['pending']};")
+    for words in filter(None, map(cast(PtxLowering, low).held.get, _awaited(op))):
+        ptx(low.code, "", *words)  # a use, or LLVM might put the next operand in these registers before the wait
     return [from_words(_pinned(low, "", as_words(tile)), tile[0].type) for tile in tiles]
