@@ -93,12 +93,12 @@ def write_statements(writer):
         writer.idiom()
 
 
-def generate(random, target):
+def generate(random, target, whole_idioms=True):
     "A program made from the choices of `random`, Hypothesis's or Python's."
     if random.randint(0, 7) == 7:
         return BeyondTriton(random).program()
     writer = Idioms(random, find_target(target))
-    if not writer.whole_idiom():
+    if not (whole_idioms and writer.whole_idiom()):
         write_statements(writer)
     lines, grid = whole_kernel(writer)
     return Program(lines, writer.arrays, writer.scalars, writer.programs, grid, launch_options(writer))

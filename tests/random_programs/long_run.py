@@ -5,7 +5,8 @@
     python -m tests.random_programs.long_run gpu 0 1000 --processes 16     # on the GPU at hand
     python -m tests.random_programs.long_run passes 17 18 --shrink
 
-Seeds from 1,000,000 on give only programs that go beyond Triton, with odd sizes, slices, `break` or `continue`.
+Seeds from 1,000,000 give only programs that go beyond Triton, with odd sizes, slices, `break` or `continue`.
+From 2,000,000 on, none is a whole kernel written for one pass, as most of NVIDIA's otherwise are.
 Each program is compared with its NumPy evaluation. With `--processes`, a crash or a hang fails one seed and no more.
 With `--record FILE`, runs add up in that file. No seed counts twice, but `--again` reruns those that failed.
 The exit status is 1 if a program failed, or if a pass fired in under 1% of 2,000 programs or more.
@@ -51,7 +52,7 @@ SHARES = {  # chips with more passes of their own get more of the programs
 }
 ONLY_LOOK = {"passes.record_stages", "amd.check_shared_limit"}  # one reports and one refuses; neither rewrites the IR
 LONG, RARE = 2000, 0.01
-BEYOND_TRITON = 1_000_000
+BEYOND_TRITON, MIXTURES = range(1_000_000, 2_000_000), 2_000_000
 PATIENCE, GPU_PATIENCE = 240, 40  # the seconds after which a process is taken to have hung
 
 
@@ -65,8 +66,8 @@ def rewriting_passes(targets):
 
 def program_for(seed, target):
     choices = random.Random(seed)
-    programs = (generate(choices, target) for _ in itertools.count())
-    return next(program for program in programs if seed < BEYOND_TRITON or program.beyond_triton)
+    programs = (generate(choices, target, seed < MIXTURES) for _ in itertools.count())
+    return next(program for program in programs if seed not in BEYOND_TRITON or program.beyond_triton)
 
 
 def verdict(check, targets, shrinking, seed):

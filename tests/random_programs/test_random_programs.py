@@ -63,7 +63,7 @@ def test_simulators_agree_on_every_chip(target):
 
 
 def test_programs_beyond_triton_agree_and_are_counted():
-    result = long_run.run("interpreter", range(long_run.BEYOND_TRITON, long_run.BEYOND_TRITON + 6), ["gfx942"])
+    result = long_run.run("interpreter", long_run.BEYOND_TRITON[:6], ["gfx942"])
     assert not result["failed"] and result["beyond"] == result["agreed"].total() >= 5
     assert 0.1 < sum(long_run.program_for(seed, "sm_90").beyond_triton for seed in range(200)) / 200 < 0.5
 
