@@ -12,14 +12,14 @@ from pathlib import Path
 from .pictures import Picture, colour, new_picture
 
 # %% ../../nbs/viz/09_timings.ipynb #26fc4b63
-def plot_savings(path: str | Path, *passes: str) -> Picture:
+def plot_savings(path: str | Path, *passes: str, only: str = "") -> Picture:
     "For each timed group that holds one of `passes`: its kernel's time as it is, and without the group."
     run = json.loads(Path(path).read_text())
     rows = [
         (f"{row['case']}{' (no TMA)' * bool(row['options'])} without\n{', '.join(group.split())}", row["us"], time)
         for row in run["rows"]
         for group, time in row["without"].items()
-        if set(passes) & set(group.split())
+        if set(passes) & set(group.split()) and only in row["case"]
     ]
     assert rows, f"none of {passes} was timed"
     picture = new_picture(f"Measured on an {run['device']}", 7.5, 1.1 + 0.5 * len(rows))
