@@ -253,7 +253,7 @@ def _used_columns(op: Op, corner: int) -> int:
     left = op.attrs.get("used_n", layout.shape[1]) - coordinate(layout.shape, 1, corner)  # for the first warpgroup
     return min(whole, max(-(-left // unit) * unit, 0))
 
-
+# %% ../../../nbs/nvidia/mma/01_wgmma.ipynb #6610d67b
 @WGMMA.of(machine_ops.ASYNC_DOT)
 def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
     instruction, a, layout = wgmma(op.attrs["n"], *types_of_dot(op)), op["a"], op.attrs["layout"]
@@ -296,7 +296,7 @@ def lower_async_dot(low: Lowering, op: Op) -> Sequence[Tile]:
         held.update(zip((corner | flat for flat in flats), from_words(words, held[0].type)))
     return [in_order(layout, held)]
 
-
+# %% ../../../nbs/nvidia/mma/01_wgmma.ipynb #3b45a0b1
 def _awaited(wait: Op) -> Iterator[Op]:
     "The dots of its own block that `wait` is for, with those whose sums they took over."
     for value in wait.group("values"):

@@ -28,7 +28,8 @@ from ..scalar.simplify import simplify
 def _only_adds_up(dot: Op) -> bool:
     by_tensor_cores = dot["a"].type.element.bytes <= 2 or dot.attrs.get("precision") == "tf32"
     is_alone = not dot["accumulator"].op and len(dot["accumulator"].users) == len(dot.result.users) == 1
-    return by_tensor_cores and is_alone and "max_num_imprecise_acc" not in dot.attrs
+    rounds_at_end = dot.result.type.element.bytes == 2 and dot["a"].type.element.bytes == 1
+    return by_tensor_cores and is_alone and not rounds_at_end and "max_num_imprecise_acc" not in dot.attrs
 
 
 def summed_axes(loop: Op) -> dict[Value, int] | None:
